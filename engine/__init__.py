@@ -1,0 +1,1 @@
+"""All that computes: the model, its training, its export and its serving."""

@@ -1,0 +1,128 @@
+"""What `train --set` can change. A bundle keeps the whole of it."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from engine.arrays import power_of_two
+from schemas.errors import StreamrecError
+
+Count = Annotated[int, Meta(ge=1)]
+Share = Annotated[float, Meta(ge=0, lt=1)]
+Weight = Annotated[float, Meta(ge=0, le=1000)]
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pass
+
+
+class ModelConfig(Section, frozen=True):
+    width: Annotated[int, Meta(ge=8, le=1024)] = 64
+    layers: Annotated[int, Meta(ge=1, le=24)] = 2
+    heads: Count = 2
+    window: Annotated[int, Meta(ge=2, le=1024)] = 64
+
+    def __post_init__(self) -> None:
+        if self.width % (2 * self.heads):
+            raise ValueError("model.width must be a multiple of twice model.heads")
+
+    @property
+    def head_width(self) -> int:
+        return self.width // self.heads
+
+    @property
+    def period(self) -> int:
+        """Rotary angles repeat after this many positions."""
+        return max(4096, power_of_two(16 * self.window))
+
+    @property
+    def slot_bytes(self) -> int:
+        """One user's keys and values in float16."""
+        return 2 * self.layers * self.window * self.width * 2
+
+    def cache_shape(self, slots: int) -> tuple[int, ...]:
+        return slots, 2 * self.layers, self.heads, self.window, self.head_width
+
+    def reach(self, layers: int | None = None) -> int:
+        """How many of the latest tokens decide the output of so many layers, by default all."""
+        return (self.layers if layers is None else layers) * (self.window - 1) + 1
+
+
+class RetrievalConfig(Section, frozen=True):
+    candidates: Annotated[int, Meta(ge=1, le=1000)] = 40
+    exact_up_to: Annotated[int, Meta(ge=0)] = 20_000
+
+
+class GsuConfig(Section, frozen=True):
+    neighbours: Annotated[int, Meta(ge=1, le=1024)] = 128
+    events: Annotated[int, Meta(ge=1, le=64)] = 8
+
+
+class RankerConfig(Section, frozen=True):
+    width: Annotated[int, Meta(ge=4, le=256)] = 32
+    heads: Annotated[int, Meta(ge=1, le=8)] = 2
+    max_epochs: Count = 8
+    max_examples: Count = 60_000
+
+
+class LossWeights(Section, frozen=True):
+    next: Weight = 1.0
+    click: Weight = 1.0
+    play: Weight = 1.0
+    favourite: Weight = 1.0
+    watch_ms: Weight = 0.3
+
+
+class TrainingConfig(Section, frozen=True):
+    max_epochs: Count = 30
+    max_tokens: Count = 12_000_000
+    batch_tokens: Annotated[int, Meta(ge=64)] | None = None
+    dropout: Share | None = None
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.003
+    weight_decay: Share = 0.05
+    lookahead: Share = 0.0
+    final_share: Share = 0.15
+    final_rate: Share = 0.2
+    full_softmax_up_to: Annotated[int, Meta(ge=0)] = 20_000
+    negatives: Count = 2048
+    attribution_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 30.0
+    seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+
+
+class Config(Section, frozen=True):
+    model: ModelConfig = ModelConfig()
+    retrieval: RetrievalConfig = RetrievalConfig()
+    gsu: GsuConfig = GsuConfig()
+    ranker: RankerConfig = RankerConfig()
+    loss: LossWeights = LossWeights()
+    training: TrainingConfig = TrainingConfig()
+
+
+PRESETS = {
+    "quick": Config(
+        ranker=RankerConfig(max_epochs=4, max_examples=30_000),
+        training=TrainingConfig(max_epochs=12, max_tokens=4_000_000),
+    ),
+    "default": Config(),
+    "best": Config(
+        model=ModelConfig(layers=4),
+        training=TrainingConfig(max_epochs=60, max_tokens=40_000_000),
+    ),
+}
+
+
+def configure(preset: str, overrides: Mapping[str, Any]) -> Config:
+    """A preset with some of its `section.key` values replaced."""
+    sections = msgspec.to_builtins(PRESETS[preset])
+    for key, value in overrides.items():
+        section, _, name = key.partition(".")
+        if name not in sections.get(section, {}):
+            known = ", ".join(f"{part}.{name}" for part in sections for name in sections[part])
+            raise StreamrecError(f"unknown training key {key!r}; the keys are {known}")
+        sections[section][name] = value
+    try:
+        return msgspec.convert(sections, Config, strict=False)
+    except msgspec.ValidationError as error:
+        raise StreamrecError(f"bad training setting: {error}") from None

@@ -1,0 +1,1 @@
+"""The PyTorch modules, written once for training, prefill and step."""

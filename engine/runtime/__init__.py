@@ -1,0 +1,1 @@
+"""Bundles, the export to ONNX, and the back ends that run the graphs."""

@@ -1,0 +1,121 @@
+"""A trained model as a folder of plain files. Nothing in it is pickled."""
+
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from safetensors.numpy import load_file
+
+from engine.arrays import Array, Floats, Ints
+from engine.config import Config
+from engine.serving.index import ItemIndex
+from engine.vocabulary import Names, Vocabulary
+from schemas.errors import StreamrecError
+from schemas.recommendation import ScoresGiven
+
+FORMAT_VERSION = 1
+GRAPHS = ("prefill", "step", "rank")
+MANIFEST = "manifest.json"
+VOCABULARY = "vocabulary.json"
+WEIGHTS = "weights.safetensors"
+TABLES = "tables.safetensors"
+PROBES = "probes.safetensors"
+INDEX = "items.hnsw"
+FILES = (VOCABULARY, WEIGHTS, TABLES, PROBES, INDEX, *(f"{graph}.onnx" for graph in GRAPHS))
+
+
+class BundleError(StreamrecError):
+    pass
+
+
+class Facts(msgspec.Struct):
+    """What training found out about the log and the model."""
+
+    events: int
+    users: int
+    items: int
+    newest_timestamp: int
+    repeat_share: float
+    exclude_seen: bool
+    scores_given: ScoresGiven
+    tasks: list[str]
+    metrics: dict[str, float]
+
+
+class Manifest(msgspec.Struct):
+    format_version: int
+    config: Config
+    facts: Facts
+    checksums: dict[str, str]
+
+
+class Tables(NamedTuple):
+    """A row for each item, frozen at training."""
+
+    item_vectors: Floats
+    esu_vectors: Floats
+    item_statistics: Floats
+    neighbours: Ints
+    neighbour_similarities: Ints
+
+    def for_ranking(self) -> dict[str, Array]:
+        return {
+            "item_vectors": self.item_vectors,
+            "esu_vectors": self.esu_vectors,
+            "item_statistics": self.item_statistics,
+        }
+
+
+@dataclass(frozen=True)
+class Bundle:
+    manifest: Manifest
+    vocabulary: Vocabulary
+    tables: Tables
+    graphs: dict[str, bytes]
+    probes: dict[str, Array]
+    index: ItemIndex | None  # left unread where an exact product is faster
+
+    @classmethod
+    def load(cls, folder: Path) -> "Bundle":
+        manifest = verified_manifest(folder)
+        config = manifest.config
+        indexed = manifest.facts.items > config.retrieval.exact_up_to
+        return cls(
+            manifest,
+            Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
+            Tables(**load_file(folder / TABLES)),
+            {graph: (folder / f"{graph}.onnx").read_bytes() for graph in GRAPHS},
+            load_file(folder / PROBES),
+            ItemIndex.load(folder / INDEX, config.model.width) if indexed else None,
+        )
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class _Format(msgspec.Struct):
+    format_version: int
+
+
+def verified_manifest(folder: Path) -> Manifest:
+    for name in (MANIFEST, *FILES):
+        if not (folder / name).is_file():
+            raise BundleError(f"the bundle has no {name}")
+    text = (folder / MANIFEST).read_bytes()
+    try:
+        version = msgspec.json.decode(text, type=_Format).format_version
+        if version > FORMAT_VERSION:
+            raise BundleError(
+                f"the bundle has format {version}, and this streamrec reads up to {FORMAT_VERSION}"
+            )
+        manifest = msgspec.json.decode(text, type=Manifest)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise BundleError(f"the bundle's {MANIFEST} is damaged: {error}") from None
+    for name in FILES:
+        if checksum(folder / name) != manifest.checksums.get(name):
+            raise BundleError(f"the bundle's {name} does not match its checksum")
+    return manifest

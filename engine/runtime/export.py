@@ -1,0 +1,157 @@
+"""Writes a trained model as a bundle."""
+
+import warnings
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from engine import features as f
+from engine.arrays import Array
+from engine.config import Config
+from engine.model.attention import FreshAttention
+from engine.model.encoder import Encoder
+from engine.model.graphs import serving_graphs
+from engine.model.items import ItemEmbedding
+from engine.model.ranker import Ranker
+from engine.runtime import bundle
+from engine.runtime.backend import RankInputs
+from engine.runtime.bundle import Facts, Manifest, Tables
+from engine.runtime.probes import PROBE_USERS
+from engine.serving.index import ItemIndex
+from engine.vocabulary import Names
+
+OPSET = 18
+_OUTPUTS = {"prefill": ["vectors", "entries"], "step": ["vectors", "entries"], "rank": ["scores"]}
+
+
+class Network(nn.Module):
+    """Every weight of a model."""
+
+    def __init__(self, items: ItemEmbedding, encoder: Encoder, ranker: Ranker) -> None:
+        super().__init__()
+        self.items, self.encoder, self.ranker = items, encoder, ranker
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    config: Config
+    facts: Facts
+    names: Names
+    network: Network
+    tables: Tables
+
+
+@torch.no_grad()
+def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
+    folder.mkdir(parents=True, exist_ok=True)
+    network = model.network.cpu().eval()
+    probes = _probes(model)
+    graphs = serving_graphs(network.encoder, network.ranker)
+    for name, inputs in _example_inputs(model, probes).items():
+        _export(name, graphs[name], inputs, folder)
+    (folder / bundle.WEIGHTS).write_bytes(safetensors.torch.save(network.state_dict()))
+    (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables._asdict()))
+    (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
+    (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
+    ItemIndex.build(model.tables.item_vectors).save(folder / bundle.INDEX)
+
+    checksums = {name: bundle.checksum(folder / name) for name in bundle.FILES}
+    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
+    (folder / bundle.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+    return manifest
+
+
+def _export(graph: str, module: nn.Module, inputs: dict[str, Array], folder: Path) -> None:
+    axes = {name: _dynamic_axes(graph, name) for name in [*inputs, *_OUTPUTS[graph]]}
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but needs under a second where the other needs 50.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(
+            module,
+            tuple(_tensors(inputs).values()),
+            folder / f"{graph}.onnx",
+            input_names=list(inputs),
+            output_names=_OUTPUTS[graph],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+
+
+def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
+    if name in Tables._fields:
+        return {0: "items"}
+    if name == "cache":
+        return {0: "cache_rows"}
+    if name.startswith("match_") or name in ("candidates", "scores"):
+        return {0: "users", 1: "candidates"}
+    if graph == "prefill" and name in ("tokens", "positions"):
+        return {0: "users", 1: "tokens"}
+    if graph == "prefill" and name == "entries":
+        return {0: "users", 3: "latest_tokens"}
+    return {0: "users"}
+
+
+def _example_inputs(model: TrainedModel, probes: dict[str, Array]) -> dict[str, dict[str, Array]]:
+    """One user fewer than the probes have, so that they catch a size fixed by the trace."""
+    tokens, positions = probes["tokens"][1:], probes["positions"][1:]
+    items = {"item_vectors": model.tables.item_vectors}
+    cache = np.zeros(model.config.model.cache_shape(len(tokens)), np.float16)
+    return {
+        "prefill": {"tokens": tokens[:, 1:], "positions": positions[:, 1:], **items},
+        "step": {
+            "tokens": tokens[:, -1:],
+            "positions": positions[:, -1:],
+            "slots": np.arange(len(tokens), dtype=np.int32),
+            "cache": cache.reshape(-1, *cache.shape[2:]),
+            **items,
+        },
+        "rank": {name: probes[name][1:] for name in RankInputs._fields}
+        | model.tables.for_ranking(),
+    }
+
+
+def _probes(model: TrainedModel) -> dict[str, Array]:
+    """Random inputs, with the outputs of a fresh pass that uses no cache."""
+    config, network = model.config, model.network
+    random = np.random.default_rng(0)
+    items, length = len(model.tables.item_vectors), config.model.reach() + 1
+    limits = (items, f.TOKEN_TYPES, f.GAP_BUCKETS)
+    tokens = random.integers(0, limits, (PROBE_USERS, length, 3), np.int32)
+    positions = np.tile(np.arange(length, dtype=np.int32), (PROBE_USERS, 1))
+    vectors = network.encoder(
+        torch.from_numpy(model.tables.item_vectors[tokens[..., f.TOKEN_ITEM]]),
+        torch.from_numpy(tokens),
+        torch.from_numpy(positions),
+        FreshAttention(config.model),
+    ).numpy()
+
+    matches = (PROBE_USERS, config.retrieval.candidates, config.gsu.events)
+    inputs = RankInputs(
+        vectors[:, -1].copy(),
+        random.integers(0, 50, (PROBE_USERS, f.USER_COUNTS)).astype(np.float32),
+        random.integers(0, len(model.names.attributes) + 1, (PROBE_USERS, f.MAX_ATTRIBUTES), np.int32),
+        random.integers(1, items, matches[:2], np.int32),
+        random.integers(0, items, matches, np.int32),
+        random.integers(0, np.prod(f.CONTEXT_SHAPE), matches, np.int32),
+        random.random(matches, np.float32),
+        random.random((*matches[:2], f.MATCH_SUMMARY), np.float32),
+    )._asdict()
+    rank = serving_graphs(network.encoder, network.ranker)["rank"]
+    (scores,) = rank(**_tensors(inputs | model.tables.for_ranking()))
+    return inputs | {
+        "tokens": tokens,
+        "positions": positions,
+        "prefilled_vectors": vectors[:, -2].copy(),
+        "scores": scores.numpy(),
+    }
+
+
+def _tensors(arrays: dict[str, Array]) -> dict[str, Tensor]:
+    return {name: torch.from_numpy(array) for name, array in arrays.items()}

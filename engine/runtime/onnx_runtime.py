@@ -1,0 +1,50 @@
+import numpy as np
+import onnxruntime
+
+from engine.arrays import Array, Floats, Ints
+from engine.runtime.backend import RankInputs
+from engine.runtime.bundle import GRAPHS, Bundle
+
+
+class OnnxRuntimeBackend:
+    """The CPU back end. The cache and the tables are graph inputs, which are never copied."""
+
+    def __init__(self, bundle: Bundle, slots: int) -> None:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        # Shapes differ from run to run, and a plan would be kept for each.
+        options.enable_mem_pattern = False
+        self._sessions = {
+            graph: onnxruntime.InferenceSession(
+                bundle.graphs[graph], options, providers=["CPUExecutionProvider"]
+            )
+            for graph in GRAPHS
+        }
+        self._tables = bundle.tables
+        self._config = config = bundle.manifest.config.model
+        self.slots = slots
+        # Pages of a zeroed array take no memory until a slot is used.
+        self._cache = np.zeros(config.cache_shape(slots), np.float16)
+        self._cache_rows = self._cache.reshape(-1, *self._cache.shape[2:])
+
+    def prefill(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
+        return self._encode("prefill", tokens, positions, slots, {})
+
+    def step(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
+        cached: dict[str, Array] = {"slots": slots, "cache": self._cache_rows}
+        return self._encode("step", tokens, positions, slots, cached)
+
+    def rank(self, inputs: RankInputs) -> Floats:
+        scores: Floats
+        (scores,) = self._sessions["rank"].run(None, inputs._asdict() | self._tables.for_ranking())
+        return scores
+
+    def _encode(
+        self, graph: str, tokens: Ints, positions: Ints, slots: Ints, feed: dict[str, Array]
+    ) -> Floats:
+        feed.update(tokens=tokens, positions=positions, item_vectors=self._tables.item_vectors)
+        vectors: Floats
+        vectors, entries = self._sessions[graph].run(None, feed)
+        ring = positions[:, -self._config.window :] % self._config.window
+        self._cache[slots[:, None], :, :, ring] = entries.transpose(0, 3, 1, 2, 4)
+        return vectors

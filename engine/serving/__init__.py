@@ -1,0 +1,1 @@
+"""User state, caches, retrieval and the Recommender that joins them."""

@@ -1,0 +1,140 @@
+"""The general search unit: for each candidate, the most related events of a long history.
+
+It walks the candidate's neighbour list, which the catalogue's HNSW index gave, and keeps the items
+that the user has taken. So its cost does not grow with the history.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from engine import features as f
+from engine.arrays import Floats, Ints, compiled
+from engine.serving.item_set import ABSENT, LATEST_TOKEN, TIMES, find, may_hold
+from engine.serving.user_state import UserState
+
+SIMILARITY_STEPS = 255
+_TYPES, _EVENT_AGES, _TIME_AGES = f.CONTEXT_SHAPE[1:]
+_HALF_HOUR, _DAY, _MONTH = 30, 24 * 60, 30 * 24 * 60
+
+
+class Matches(NamedTuple):
+    items: Ints  # [users, candidates, events]
+    contexts: Ints
+    similarities: Floats
+    summary: Floats  # [users, candidates, MATCH_SUMMARY]
+
+
+class GeneralSearchUnit:
+    def __init__(self, neighbours: Ints, similarities: Ints, events: int) -> None:
+        """Both arrays are [items, neighbours], the most similar first."""
+        self._neighbours, self._similarities, self._events = neighbours, similarities, events
+
+    def search(self, states: Sequence[UserState], candidates: Ints) -> Matches:
+        matches = self.no_matches(*candidates.shape)
+        for row, state in enumerate(states):
+            self.search_into(matches, row, state, candidates)
+        return matches
+
+    def no_matches(self, users: int, candidates: int) -> Matches:
+        shape = (users, candidates, self._events)
+        return Matches(
+            np.zeros(shape, np.int32),
+            np.zeros(shape, np.int32),
+            np.zeros(shape, np.float32),
+            np.zeros((users, candidates, f.MATCH_SUMMARY), np.float32),
+        )
+
+    def search_into(self, matches: Matches, row: int, state: UserState, candidates: Ints) -> None:
+        if state.length:
+            user = (state.tokens, state.length, state.table, state.bits)
+            _search(*user, self._neighbours, self._similarities, candidates, row, *matches)
+
+
+@compiled
+def _context(tokens: Ints, length: int, token: int, relation: int) -> int:
+    events_ago, event_age = length - 1 - token, 0
+    while events_ago and event_age < _EVENT_AGES - 1:
+        events_ago, event_age = events_ago >> 1, event_age + 1
+    minutes = tokens[length - 1, f.TOKEN_MINUTE] - tokens[token, f.TOKEN_MINUTE]
+    time_age = int(minutes > _HALF_HOUR) + int(minutes > _DAY) + int(minutes > _MONTH)
+    kind = relation * _TYPES + int(tokens[token, f.TOKEN_TYPE])
+    return 1 + (kind * _EVENT_AGES + event_age) * _TIME_AGES + time_age
+
+
+@compiled
+def _holds(items: Ints, count: int, item: int) -> bool:
+    held = False
+    for place in range(count):
+        held |= items[place] == item
+    return held
+
+
+@compiled
+def _recent(tokens: Ints, length: int, events: int) -> tuple[Ints, Ints]:
+    """The latest distinct items and their contexts."""
+    items, contexts = np.empty(events, np.int32), np.empty(events, np.int32)
+    found = 0
+    for token in range(length - 1, max(-1, length - 1 - 4 * events), -1):
+        if found < events and not _holds(items, found, tokens[token, f.TOKEN_ITEM]):
+            items[found] = tokens[token, f.TOKEN_ITEM]
+            contexts[found] = _context(tokens, length, token, f.RECENT)
+            found += 1
+    return items[:found], contexts[:found]
+
+
+@compiled
+def _search(
+    tokens: Ints,
+    length: int,
+    table: Ints,
+    bits: Ints,
+    neighbours: Ints,
+    neighbour_similarities: Ints,
+    candidates: Ints,
+    row: int,
+    items: Ints,
+    contexts: Ints,
+    similarities: Floats,
+    summary: Floats,
+) -> None:
+    events = items.shape[2]
+    recent_items, recent_contexts = _recent(tokens, length, events)
+    for column in range(candidates.shape[1]):
+        candidate = candidates[row, column]
+        found, times, best, total, lately = 0, 0, 0.0, 0.0, 0.0
+        # The candidate itself stands before its first neighbour.
+        for rank in range(-1, neighbours.shape[1]):
+            item = neighbours[candidate, rank] if rank >= 0 else candidate
+            if not may_hold(bits, item):
+                continue
+            place = find(table, item)
+            if place == ABSENT:
+                continue
+            token = table[place, LATEST_TOKEN]
+            if rank < 0:
+                relation, similarity, times = f.ITSELF, 1.0, table[place, TIMES]
+            else:
+                relation = f.NEIGHBOUR
+                similarity = neighbour_similarities[candidate, rank] / SIMILARITY_STEPS
+                best, total = max(best, similarity), total + similarity
+                lately += similarity / (length - token)
+            items[row, column, found] = item
+            contexts[row, column, found] = _context(tokens, length, token, relation)
+            similarities[row, column, found] = similarity
+            found += 1
+            if found == events:
+                break
+        signals = (math.log1p(times), found / events, 2 * best, total / 2, 2 * lately)
+        for signal in range(f.MATCH_SUMMARY):
+            summary[row, column, signal] = signals[signal]
+
+        # A short or sparse history has few matches, so the latest events fill up.
+        matched, own_items = found, items[row, column]
+        for recent in range(len(recent_items)):
+            if found < events and not _holds(own_items, matched, recent_items[recent]):
+                items[row, column, found] = recent_items[recent]
+                contexts[row, column, found] = recent_contexts[recent]
+                found += 1

@@ -1,0 +1,90 @@
+"""The one way to a list. The worker and every command go through it."""
+
+from collections.abc import Callable, Iterator, Sequence, Set
+
+from engine.serving.history import History
+from engine.serving.model import ServedModel
+from engine.serving.policy import Policy, ranked_lists, task_columns, trending_list
+from engine.serving.trending import Trending
+from schemas.errors import StreamrecError
+from schemas.recommendation import Recommendation, TaskScores
+
+_SCORED_AT_ONCE = 4096
+
+
+class Recommender:
+    def __init__(self, policy: Policy, trending: Callable[[], Trending]) -> None:
+        self.policy = policy
+        self.model: ServedModel | None = None
+        self._trending = trending
+        self._unavailable: Set[str] = frozenset()
+
+    def use(self, model: ServedModel | None) -> None:
+        self.model = model
+        self.set_unavailable(self._unavailable)
+
+    def set_unavailable(self, item_ids: Set[str]) -> None:
+        self._unavailable = item_ids
+        if self.model:
+            self.model.retrieval.ban(self.model.vocabulary.items(list(item_ids)))
+
+    def recommend(self, histories: Sequence[History], k: int) -> list[Recommendation]:
+        """A list for each of some distinct users, in their order."""
+        lists: dict[str, Recommendation] = {}
+        if model := self.model:
+            known = [history for history in histories if history.has_tokens]
+            for start in range(0, len(known), model.users_at_once):
+                chunk = known[start : start + model.users_at_once]
+                lists |= {each.user_id: each for each in self._from_model(model, chunk, k)}
+        if others := [history for history in histories if history.user_id not in lists]:
+            lists |= {each.user_id: each for each in self._from_trending(others, k)}
+        return [lists[history.user_id] for history in histories]
+
+    def score(self, history: History, item_ids: Sequence[str]) -> list[TaskScores]:
+        """The task heads' scores for given items. An unknown user or item gets the prior."""
+        if not (model := self.model):
+            raise StreamrecError("no model is active: run `streamrec train --promote`")
+        encodings, vectors = model.cache.update([history])
+        scored: list[TaskScores] = []
+        for start in range(0, len(item_ids), _SCORED_AT_ONCE):
+            chunk = item_ids[start : start + _SCORED_AT_ONCE]
+            scores = model.rank(encodings, vectors, model.vocabulary.items(chunk)[None])
+            columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
+            scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)
+        return scored
+
+    def _from_model(
+        self, model: ServedModel, histories: Sequence[History], k: int
+    ) -> Iterator[Recommendation]:
+        facts = model.facts
+        encodings, vectors = model.cache.update(histories)
+        states = [encoding.state for encoding in encodings]
+        candidates = model.retrieval.candidates(states, vectors, max(k, model.candidates))
+        scores = model.rank(encodings, vectors, candidates)
+        blended = self.policy.blend.apply(scores, facts.tasks)
+        lists = ranked_lists(candidates, scores, blended, model.vocabulary.item_ids, facts.tasks, k)
+        for history, items in zip(histories, lists, strict=True):
+            yield Recommendation(
+                history.user_id,
+                history.sequence,
+                model.version,
+                "model",
+                history.newest_timestamp,
+                facts.scores_given,
+                items,
+            )
+
+    def _from_trending(self, histories: Sequence[History], k: int) -> Iterator[Recommendation]:
+        trending = self._trending()
+        version = self.model.version if self.model else None
+        exclude_seen = self.model.exclude_seen if self.model else self.policy.exclude_seen
+        for history in histories:
+            yield Recommendation(
+                history.user_id,
+                history.sequence,
+                version,
+                "trending",
+                history.newest_timestamp,
+                None,
+                trending_list(trending, history, self._unavailable, exclude_seen, k),
+            )

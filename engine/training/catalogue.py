@@ -1,0 +1,64 @@
+"""Chooses a model's vocabulary and turns item content and profiles into indices."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from engine.arrays import Floats, Ints
+from engine.features import MAX_ATTRIBUTES
+from engine.log import Log
+from engine.vocabulary import Names, Vocabulary
+from schemas.catalogue import Item, User
+
+_MAX_LABELS_PER_ITEM = 12
+_MIN_USERS_PER_ATTRIBUTE = 20
+
+
+@dataclass(frozen=True)
+class Catalogue:
+    vocabulary: Vocabulary
+    content: Ints  # [items, labels]
+    durations_ms: Floats  # [items], 0 where unknown
+
+    @classmethod
+    def of(cls, log: Log) -> "Catalogue":
+        """Items are numbered by popularity, which lets a top-k scan skip nearly all later ones."""
+        seen = (
+            log.events.group_by("item_id")
+            .agg(pl.len(), pl.col("duration_ms").median().fill_null(0))
+            .sort("len", "item_id", descending=[True, False])
+        )
+        durations = dict(zip(seen["item_id"], seen["duration_ms"], strict=True))
+        for item in sorted(log.items, key=lambda item: item.item_id):
+            durations[item.item_id] = item.duration_ms or durations.get(item.item_id, 0)
+
+        labels_of = {item.item_id: _labels(item) for item in log.items}
+        uses = Counter(label for labels in labels_of.values() for label in labels)
+        # A label that only one item has says no more than that item's id.
+        labels = sorted(label for label, count in uses.items() if count > 1)
+        vocabulary = Vocabulary(Names(list(durations), labels, _attributes(log.users)))
+
+        index_of = {label: index for index, label in enumerate(labels, 1)}
+        content = np.zeros((len(vocabulary), _MAX_LABELS_PER_ITEM), np.int32)
+        for row, names in zip(vocabulary.items(list(labels_of)), labels_of.values(), strict=True):
+            shared = [index_of[name] for name in names if name in index_of][:_MAX_LABELS_PER_ITEM]
+            content[row, : len(shared)] = shared
+        widest = max(1, int(np.count_nonzero(content, axis=1).max()))
+        return cls(vocabulary, content[:, :widest].copy(), np.array([0, *durations.values()], float))
+
+
+def _labels(item: Item) -> list[str]:
+    creator = [f"creator:{item.creator}"] if item.creator else []
+    return creator + [f"category:{category}" for category in dict.fromkeys(item.categories)]
+
+
+def _attributes(users: list[User]) -> list[tuple[str, str]]:
+    uses = Counter(pair for user in users for pair in user.attributes.items())
+    common = sorted(pair for pair, count in uses.items() if count >= _MIN_USERS_PER_ATTRIBUTE)
+    users_with: Counter[str] = Counter()
+    for name, value in common:
+        users_with[name] += uses[name, value]
+    kept = dict(users_with.most_common(MAX_ATTRIBUTES))
+    return [pair for pair in common if pair[0] in kept]

@@ -1,0 +1,99 @@
+"""Fits the encoder: first without the held-out events, at the end briefly with them."""
+
+import copy
+import math
+from functools import partial
+
+import numpy as np
+import torch
+
+from engine.arrays import Ints
+from engine.config import Config
+from engine.features import TOKEN_ITEM
+from engine.model.encoder import Encoder
+from engine.model.items import ItemEmbedding
+from engine.training.contexts import vectors_at
+from engine.training.dataset import Dataset
+from engine.training.encoder_steps import EncoderSteps
+from engine.training.progress import Progress
+from engine.training.schedule import Schedule
+from engine.training.softmax import Softmax
+from engine.training.windows import Spans
+
+_VALIDATION_EXAMPLES = 8_000
+_NOISE = 0.01  # an earlier epoch must be this much better than the last to replace it
+
+
+class EncoderFit:
+    def __init__(
+        self, items: ItemEmbedding, encoder: Encoder, data: Dataset, cuts: Ints, config: Config
+    ) -> None:
+        self._items, self._encoder, self._data, self._config = items, encoder, data, config
+        self._modules = torch.nn.ModuleList([items, encoder])
+        self._steps = EncoderSteps(items, encoder, data, config)
+        self._cuts = np.searchsorted(data.token_events, cuts)
+        held = data.predictable[data.predictable >= self._cuts[data.token_users[data.predictable]]]
+        self.held_out = held
+        share = _VALIDATION_EXAMPLES / len(held)
+        self._validation = held[self._random(0).random(data.user_count)[data.token_users[held]] < share]
+        self.epochs = 0
+
+    def fit(self, progress: Progress) -> None:
+        training = self._config.training
+        spans = self._spans_before(self._cuts)
+        affordable = max(1, round(training.max_tokens / spans.tokens))
+        schedule = Schedule.of(min(training.max_epochs, affordable))
+
+        def rate(part: float) -> float:
+            progress("Training the encoder", (self.epochs + part) / schedule.epochs)
+            return schedule.rate(self.epochs + part)
+
+        while self.epochs < schedule.epochs:
+            self._steps.epoch(spans, self._cuts, self._random(1, self.epochs), rate)
+            self.epochs += 1
+            quality = self.validate()
+            schedule.observe(self.epochs, quality)
+            if not schedule.stalled:
+                best = copy.deepcopy(self._modules.state_dict())
+        if quality < (1 - _NOISE) * schedule.best_quality:
+            self._modules.load_state_dict(best)
+        progress("Training the encoder", 1)
+
+    def fit_newest(self, progress: Progress) -> None:
+        """Gently, so that the ranker still fits the encoder."""
+        data, training = self._data, self._config.training
+        ends = data.token_starts[1:]
+        spans = self._spans_before(ends)
+        cuts = self._cuts[data.token_users[spans.starts]]
+        starts = np.maximum(spans.starts, np.minimum(cuts - 8, spans.ends - self._config.model.window))
+        recent = Spans(starts[cuts <= spans.ends], spans.ends[cuts <= spans.ends])
+        epochs = math.ceil(training.final_share * self.epochs)
+
+        def rate(epoch: int, part: float) -> float:
+            done = (epoch + part) / epochs
+            progress("Learning the newest events", done)
+            return training.final_rate * (1 - done)
+
+        for epoch in range(epochs):
+            self._steps.epoch(recent, ends, self._random(2, epoch), partial(rate, epoch))
+        progress("Learning the newest events", 1)
+
+    def validate(self) -> float:
+        """NDCG without a cut-off on held-out take-ups, which is less noisy than NDCG@10."""
+        data, before = self._data, self._validation - 1
+        table = self._items.table()
+        vectors = vectors_at(self._encoder, table, data, before, self._config.model.window // 2)
+        targets = data.tokens[self._validation, TOKEN_ITEM]
+        columns = self._steps.sampler(targets, self._random(3)).uncorrected()
+        ranks = Softmax(data, columns, table[columns.items]).ranks(vectors, before, targets)
+        return float(np.mean(1 / np.log2(1 + ranks)))
+
+    def _spans_before(self, visible_until: Ints) -> Spans:
+        """For each user, the tokens that have a visible take-up after them."""
+        data = self._data
+        visible = data.predictable[data.predictable < visible_until[data.token_users[data.predictable]]]
+        last = visible[np.diff(data.token_users[visible], append=-1) != 0]
+        return Spans(data.token_starts[data.token_users[last]], last)
+
+    def _random(self, *purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self._config.training.seed, *purpose])

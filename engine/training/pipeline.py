@@ -1,0 +1,165 @@
+"""Training from start to end."""
+
+import math
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor
+
+from engine.arrays import Flags, Ints
+from engine.config import Config
+from engine.features import TOKEN_ITEM
+from engine.log import Log
+from engine.model.encoder import Encoder
+from engine.model.items import ItemEmbedding
+from engine.model.ranker import Ranker
+from engine.runtime.bundle import Facts, Tables
+from engine.runtime.export import Network, TrainedModel
+from engine.serving.gsu import GeneralSearchUnit
+from engine.serving.index import neighbour_lists
+from engine.training.dataset import Dataset
+from engine.training.encoder_fit import EncoderFit
+from engine.training.holdout import hold_out
+from engine.training.item_statistics import item_statistics, statistics_before
+from engine.training.labels import TaskExamples, task_examples
+from engine.training.progress import Progress, silent
+from engine.training.ranker_examples import Replay, counts_before
+from engine.training.ranker_fit import SequenceFit, fit_counts_tower
+from schemas.errors import StreamrecError
+
+MIN_TRANSITIONS = 100
+_VALIDATION_SHARE = 0.15
+
+
+class TooLittleDataError(StreamrecError):
+    def __init__(self, transitions: int) -> None:
+        super().__init__(
+            f"too little data to train: it takes at least {MIN_TRANSITIONS} steps by a user from "
+            f"one item to another (click, play or favourite), and there are {transitions}"
+        )
+
+
+def train(log: Log, config: Config, now_ms: int, progress: Progress = silent) -> TrainedModel:
+    progress("Preparing examples", 0)
+    data = _dataset(log)
+    config = _adapted(config, data)
+    seed = config.training.seed
+    examples = task_examples(data, round(config.training.attribution_minutes * 60_000), now_ms, seed)
+    cuts = hold_out(data, examples, config.ranker.max_examples, seed)
+    network = _network(data, config)
+    encoder_fit = EncoderFit(network.items, network.encoder, data, cuts, config)
+    progress("Preparing examples", 1)
+
+    encoder_fit.fit(progress)
+    metrics = _fit_ranker(network, data, examples, cuts, encoder_fit.held_out, config, progress)
+    encoder_fit.fit_newest(progress)
+
+    item_table, neighbours = _index_items(network, data, config)
+    with torch.no_grad():
+        esu_vectors = network.ranker.sequence.project(item_table).cpu().numpy()
+    statistics = item_statistics(examples, data.catalogue)
+    tables = Tables(item_table.cpu().numpy(), esu_vectors, statistics, *neighbours)
+    facts = Facts(
+        events=len(data.items),
+        users=data.user_count,
+        items=data.item_count - 1,
+        newest_timestamp=int(data.times.max()),
+        repeat_share=round(data.repeat_share, 4),
+        exclude_seen=data.exclude_seen,
+        scores_given=examples.given,
+        tasks=examples.tasks,
+        metrics={"epochs": encoder_fit.epochs} | metrics,
+    )
+    return TrainedModel(config, facts, data.catalogue.vocabulary.names, network, tables)
+
+
+def _dataset(log: Log) -> Dataset:
+    if log.events.is_empty():
+        raise TooLittleDataError(0)
+    data = Dataset.of(log)
+    if len(data.predictable) < MIN_TRANSITIONS:
+        raise TooLittleDataError(len(data.predictable))
+    return data
+
+
+def _adapted(config: Config, data: Dataset) -> Config:
+    """Fills in what the user left open. The fewer examples an item has, the more dropout."""
+    training = config.training
+    targets = data.tokens[data.predictable, TOKEN_ITEM]
+    per_item = len(targets) / len(np.unique(targets))
+    chosen = {
+        "dropout": round(float(np.interp(math.log(per_item), np.log([12, 250]), [0.4, 0.1])), 3),
+        "batch_tokens": int(np.clip(len(data.tokens) // 100, 256, 4096)),
+    }
+    open_ones = {name: value for name, value in chosen.items() if getattr(training, name) is None}
+    return msgspec.structs.replace(config, training=msgspec.structs.replace(training, **open_ones))
+
+
+def _network(data: Dataset, config: Config) -> Network:
+    torch.manual_seed(config.training.seed)
+    sparse = data.item_count > config.training.full_softmax_up_to
+    network = Network(
+        ItemEmbedding(torch.from_numpy(data.catalogue.content), config.model.width, sparse),
+        Encoder(config.model, config.training.dropout or 0),
+        Ranker(config, len(data.catalogue.vocabulary.names.attributes) + 1),
+    )
+    return network.to("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def _index_items(network: Network, data: Dataset, config: Config) -> tuple[Tensor, tuple[Ints, Ints]]:
+    """The item table and the GSU's lists, both measured from the mean of what users take."""
+    table = network.items.table()
+    uses = np.bincount(data.tokens[:, TOKEN_ITEM], minlength=data.item_count)
+    centre = table.new_tensor(uses / uses.sum()) @ table
+    network.ranker.sequence.centre.copy_(centre)
+    centred = (table - table[1:].mean(0)).cpu().numpy()
+    return table, neighbour_lists(centred, config.gsu.neighbours)
+
+
+def _fit_ranker(
+    network: Network,
+    data: Dataset,
+    examples: TaskExamples,
+    cuts: Ints,
+    held_take_ups: Ints,
+    config: Config,
+    progress: Progress,
+) -> dict[str, float]:
+    random = np.random.default_rng([config.training.seed, 4])
+    inputs = (
+        counts_before(data, examples.until),
+        data.profiles[examples.users],
+        statistics_before(examples, data.catalogue),
+    )
+    validating = _validation_split(examples.users, random)
+    base_logits = fit_counts_tower(
+        network.ranker.counts, inputs, examples.labels, validating, config, progress
+    )
+
+    progress("Training the ranker", 0)
+    item_table, neighbours = _index_items(network, data, config)
+    gsu = GeneralSearchUnit(*neighbours, config.gsu.events)
+    replay = Replay(data, network.encoder, item_table, gsu, config)
+    sequence_fit = SequenceFit(network.ranker.sequence, item_table, config)
+    events = data.token_events[held_take_ups]
+    next_examples = replay.with_candidates(events)
+    next_validating = _validation_split(data.users[events], random)
+    sequence_fit.add_next_item(next_examples, data.items[events], next_validating)
+    held = examples.until >= cuts[examples.users]
+    sequence_fit.add_tasks(
+        replay.with_items(examples.until[held], examples.items[held]),
+        base_logits[torch.from_numpy(held)],
+        examples.labels[held],
+        validating[held],
+    )
+    sequence_fit.fit(progress)
+    return sequence_fit.next_item_metrics(next_examples, data.items[events], next_validating)
+
+
+def _validation_split(users: Ints, random: np.random.Generator) -> Flags:
+    """Whole users, taken until they hold the share; the examples' tail if one user holds too many."""
+    rank = random.permutation(int(users.max()) + 1)[users]
+    validating = np.zeros(len(users), np.bool_)
+    validating[np.argsort(rank, kind="stable")[-math.ceil(_VALIDATION_SHARE * len(users)) :]] = True
+    return validating

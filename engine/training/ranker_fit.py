@@ -1,0 +1,183 @@
+"""Fits the ranker's two towers, each with early stopping on users that it does not learn from."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import msgspec
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+
+from engine.arrays import Array, Flags, Floats, Ints
+from engine.config import Config, LossWeights
+from engine.model.ranker import CountsTower, Matches, SequenceTower, describe_user
+from engine.training.labels import WATCH
+from engine.training.progress import Progress
+from engine.training.ranker_examples import SequenceExamples
+
+_RATE = 0.004
+_MIN_STEPS, _MAX_STEPS = 30, 300  # in an epoch
+_EXAMPLES_PER_STEP = 256
+
+
+@dataclass(frozen=True)
+class Objective:
+    loss: Callable[[Ints], Tensor]  # the mean over some examples
+    validating: Flags  # for each example
+
+
+def task_loss(logits: Tensor, labels: Tensor, weights: LossWeights) -> Tensor:
+    """Log loss for the outcomes. Watch time has a gamma loss, whose minimum is at the mean."""
+    known, labels = ~labels.isnan(), labels.nan_to_num()
+    outcomes = binary_cross_entropy_with_logits(logits[:, :WATCH], labels[:, :WATCH], reduction="none")
+    watch = labels[:, WATCH:] * torch.exp(-logits[:, WATCH:]) + logits[:, WATCH:]
+    task_weights = logits.new_tensor(msgspec.structs.astuple(weights)[1:])
+    return (torch.cat([outcomes, watch], 1) * known).mean(0) @ task_weights
+
+
+def fit_counts_tower(
+    tower: CountsTower,
+    inputs: tuple[Floats, Ints, Floats],
+    labels: Floats,
+    validating: Flags,
+    config: Config,
+    progress: Progress,
+) -> Tensor:
+    """`inputs` are each example's counts, profile and item statistics. Returns their logits."""
+    device = tower.out.weight.device
+    counts, profiles, statistics, targets = _tensors([*inputs, labels], device)
+    tower.user_scale.fit(describe_user(counts))
+    tower.item_scale.fit(statistics)
+
+    def logits(rows: Ints | slice) -> Tensor:
+        predicted: Tensor = tower(counts[rows], profiles[rows], statistics[rows].unsqueeze(1))
+        return predicted.squeeze(1)
+
+    objective = Objective(lambda rows: task_loss(logits(rows), targets[rows], config.loss), validating)
+    _fit(tower, [objective], config, partial(progress, "Training the task heads"))
+    with torch.no_grad():
+        return torch.cat([logits(slice(start, start + 8192)) for start in range(0, len(labels), 8192)])
+
+
+class SequenceFit:
+    """Collects the sequence tower's objectives, then fits them together."""
+
+    def __init__(self, tower: SequenceTower, item_table: Tensor, config: Config) -> None:
+        self._tower, self._item_table, self._config = tower, item_table, config
+        self._objectives: list[Objective] = []
+
+    def add_next_item(self, examples: SequenceExamples, targets: Ints, validating: Flags) -> None:
+        hits = examples.candidates == targets[:, None]
+        columns = np.where(hits.any(1), hits.argmax(1), hits.shape[1])
+        (classes,) = _tensors([columns], self._item_table.device)
+
+        def loss(rows: Ints) -> Tensor:
+            logits, _ = self.forward(examples, rows)
+            return self._config.loss.next * cross_entropy(logits, classes[rows])
+
+        self._objectives.append(Objective(loss, validating))
+
+    def add_tasks(
+        self, examples: SequenceExamples, base_logits: Tensor, labels: Floats, validating: Flags
+    ) -> None:
+        (targets,) = _tensors([labels], self._item_table.device)
+
+        def loss(rows: Ints) -> Tensor:
+            _, corrections = self.forward(examples, rows)
+            return task_loss(base_logits[rows] + corrections[:, 0], targets[rows], self._config.loss)
+
+        self._objectives.append(Objective(loss, validating))
+
+    def fit(self, progress: Progress) -> None:
+        _fit(self._tower, self._objectives, self._config, partial(progress, "Training the ranker"))
+
+    @torch.no_grad()
+    def next_item_metrics(
+        self, examples: SequenceExamples, targets: Ints, validating: Flags
+    ) -> dict[str, float]:
+        """On the validation users, before the final fit."""
+        rows = np.flatnonzero(validating)
+        parts = np.array_split(rows, 1 + len(rows) // 1024)
+        logits = torch.cat([self.forward(examples, part)[0] for part in parts])[:, :-1].cpu().numpy()
+        hits = examples.candidates[rows] == targets[rows, None]
+        ranked = np.take_along_axis(hits, np.argsort(-logits, axis=1), 1)[:, :10]
+        discounts = 1 / np.log2(2 + np.arange(ranked.shape[1]))
+        return {
+            "hit_rate@10": round(float(ranked.any(1).mean()), 4),
+            "ndcg@10": round(float((ranked @ discounts).mean()), 4),
+            "encoder_ndcg@10": round(float((hits[:, :10] @ discounts).mean()), 4),
+        }
+
+    def forward(self, examples: SequenceExamples, rows: Ints) -> tuple[Tensor, Tensor]:
+        vectors, counts, candidates, items, *found = _tensors(
+            [column[rows] for column in examples], self._item_table.device
+        )
+        table = self._item_table
+        if len(table) > items.numel():
+            # Project only the items in use. The unknown item keeps row 0.
+            used = torch.cat([items.new_zeros(1), candidates.flatten(), items.flatten()]).unique()
+            candidates, items = torch.searchsorted(used, candidates), torch.searchsorted(used, items)
+            table = table[used]
+        logits: tuple[Tensor, Tensor] = self._tower(
+            vectors, counts, candidates, Matches(items, *found), table, self._tower.project(table)
+        )
+        return logits
+
+
+def _fit(
+    tower: nn.Module, objectives: Sequence[Objective], config: Config, report: Callable[[float], None]
+) -> None:
+    random = np.random.default_rng(config.training.seed)
+    epochs = config.ranker.max_epochs
+    learning = [np.flatnonzero(~objective.validating) for objective in objectives]
+    steps = int(np.clip(len(learning[0]) // _EXAMPLES_PER_STEP, _MIN_STEPS, _MAX_STEPS))
+    optimiser = torch.optim.AdamW(tower.parameters(), _RATE, weight_decay=0.05, fused=True)
+    # The average of recent weights is what is judged and kept.
+    average = torch.optim.swa_utils.AveragedModel(
+        tower, multi_avg_fn=torch.optim.swa_utils.get_ema_multi_avg_fn(1 - 2 / steps)
+    )
+    best_loss, best = _validation_loss(tower, objectives), copy.deepcopy(tower.state_dict())
+    stalled = 0
+    for epoch in range(epochs):
+        tower.train()
+        parts = [np.array_split(random.permutation(rows), steps) for rows in learning]
+        for step, batch in enumerate(zip(*parts, strict=True)):
+            pairs = zip(objectives, batch, strict=True)
+            if losses := [objective.loss(rows) for objective, rows in pairs if len(rows)]:
+                torch.stack(losses).sum().backward()
+                nn.utils.clip_grad_norm_(tower.parameters(), 1.0)
+                optimiser.step()
+                optimiser.zero_grad()
+                average.update_parameters(tower)
+            report((epoch + step / steps) / epochs)
+
+        current = copy.deepcopy(tower.state_dict())
+        tower.load_state_dict(average.module.state_dict())
+        stalled += 1
+        if (loss := _validation_loss(tower, objectives)) < best_loss:
+            best_loss, best, stalled = loss, copy.deepcopy(tower.state_dict()), 0
+        tower.load_state_dict(current)
+        if stalled == 2:
+            break
+    tower.load_state_dict(best)
+    tower.eval()
+    report(1)
+
+
+@torch.no_grad()
+def _validation_loss(tower: nn.Module, objectives: Sequence[Objective]) -> float:
+    tower.eval()
+    total = 0.0
+    for objective in objectives:
+        rows = np.flatnonzero(objective.validating)
+        for start in range(0, len(rows), 1024):
+            part = rows[start : start + 1024]
+            total += float(objective.loss(part)) * len(part) / len(rows)
+    return total
+
+
+def _tensors(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:
+    return [torch.from_numpy(array).to(device) for array in arrays]

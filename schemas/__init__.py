@@ -1,0 +1,1 @@
+"""The messages on the wire, their limits and their JSON Schemas."""

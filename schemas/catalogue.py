@@ -1,0 +1,110 @@
+"""Items and users. A record replaces the earlier one with its id."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from schemas.errors import InvalidRecordError
+from schemas.fields import Id, Number, Text, decode, parse_duration, parse_id, parse_text
+from schemas.limits import MAX_LABELS
+
+Labels = Annotated[list[Text | int], msgspec.Meta(max_length=MAX_LABELS)] | Text | int
+Attribute = Text | int | float | bool | None
+
+
+class ItemMessage(msgspec.Struct):
+    """Something that can be recommended. Unknown fields are ignored."""
+
+    item_id: Id
+    title: Text | int | None = None
+    categories: Labels | None = None
+    creator: Text | int | None = None
+    duration_ms: Number | None = None
+    available: bool | None = None
+    restrictions: Annotated[
+        dict[Text, Labels] | None,
+        msgspec.Meta(description="For each user attribute, the values that may see the item."),
+    ] = None
+
+
+class Item(msgspec.Struct, omit_defaults=True):
+    item_id: str
+    title: str | None = None
+    categories: list[str] = []
+    creator: str | None = None
+    duration_ms: int | None = None
+    available: bool = True
+    restrictions: dict[str, list[str]] = {}
+
+    @classmethod
+    def from_message(cls, message: ItemMessage) -> "Item":
+        return cls(
+            parse_id(message.item_id, "item_id"),
+            None if message.title is None else parse_text(message.title, "title"),
+            _parse_labels(message.categories, "categories"),
+            None if message.creator is None else parse_text(message.creator, "creator"),
+            parse_duration(message.duration_ms, "duration_ms"),
+            message.available is not False,
+            {
+                parse_text(name, "restrictions"): _parse_labels(allowed, "restrictions")
+                for name, allowed in (message.restrictions or {}).items()
+            },
+        )
+
+
+class UserMessage(msgspec.Struct):
+    """A user's profile. Every field beside the id is a categorical attribute."""
+
+    user_id: Id
+
+
+class User(msgspec.Struct):
+    user_id: str
+    attributes: dict[str, str] = {}
+
+    @classmethod
+    def from_fields(cls, fields: dict[str, Any]) -> "User":
+        if len(fields) > MAX_LABELS + 1:
+            raise InvalidRecordError(f"the user has over {MAX_LABELS} attributes")
+        return cls(
+            parse_id(_convert(fields, UserMessage, "user").user_id, "user_id"),
+            {
+                parse_id(name, "an attribute's name"): _parse_attribute(name, value)
+                for name, value in fields.items()
+                if name != "user_id" and value is not None
+            },
+        )
+
+    def to_fields(self) -> dict[str, str]:
+        return {"user_id": self.user_id, **self.attributes}
+
+
+def _parse_labels(labels: Labels | None, field: str) -> list[str]:
+    if labels is None:
+        return []
+    return [parse_text(label, field) for label in (labels if type(labels) is list else [labels])]
+
+
+def _parse_attribute(name: str, value: object) -> str:
+    field = f"attribute {name!r:.60}"
+    text = parse_text(_convert(value, Attribute, field), field)
+    return text.lower() if isinstance(value, bool) else text
+
+
+def _convert(value: object, wanted: Any, field: str) -> Any:
+    try:
+        return msgspec.convert(value, wanted)
+    except msgspec.ValidationError as error:
+        raise InvalidRecordError(f"{field}: {error}") from None
+
+
+_ITEM_DECODER = msgspec.json.Decoder(ItemMessage)
+_USER_DECODER = msgspec.json.Decoder(dict[str, Any])
+
+
+def decode_item(payload: bytes | None) -> Item:
+    return Item.from_message(decode(_ITEM_DECODER, payload))
+
+
+def decode_user(payload: bytes | None) -> User:
+    return User.from_fields(decode(_USER_DECODER, payload))

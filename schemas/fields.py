@@ -1,0 +1,102 @@
+"""The field types that messages share, and how each is normalised."""
+
+import time
+from datetime import UTC, datetime
+from typing import Annotated, TypeVar
+
+import msgspec
+
+from schemas.errors import InvalidRecordError
+from schemas.limits import (
+    MAX_DURATION_MS,
+    MAX_FUTURE_MS,
+    MAX_ID_CHARACTERS,
+    MAX_RECORD_BYTES,
+    MAX_TEXT_CHARACTERS,
+)
+
+Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARACTERS)] | int
+Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)]
+Number = int | float | str
+
+SECONDS_BELOW = 10**11  # a smaller timestamp is in seconds, any other in milliseconds
+
+Message = TypeVar("Message")
+
+
+def wall_clock_ms() -> int:
+    return time.time_ns() // 1_000_000
+
+
+def decode(decoder: msgspec.json.Decoder[Message], payload: bytes | None) -> Message:
+    if not payload:
+        raise InvalidRecordError("the record is empty")
+    if len(payload) > MAX_RECORD_BYTES:
+        raise InvalidRecordError(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+    try:
+        return decoder.decode(payload)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InvalidRecordError(str(error)) from None
+    except RecursionError:
+        raise InvalidRecordError("the record is nested too deeply") from None
+
+
+def parse_text(value: object, field: str) -> str:
+    text = str(value)
+    if "\0" in text:
+        raise InvalidRecordError(f"{field} contains a NUL character")
+    return text
+
+
+def parse_id(value: str | int, field: str) -> str:
+    text = parse_text(value, field)
+    if len(text) > MAX_ID_CHARACTERS:
+        raise InvalidRecordError(f"{field} is over {MAX_ID_CHARACTERS} characters")
+    return text
+
+
+def parse_key(key: bytes) -> str:
+    try:
+        return parse_id(key.decode(), "the key")
+    except UnicodeDecodeError as error:
+        raise InvalidRecordError(f"the key is not text: {error}") from None
+
+
+def parse_duration(value: Number | None, field: str) -> int | None:
+    if value is None:
+        return None
+    try:
+        number = float(value)
+    except (ValueError, OverflowError):
+        raise InvalidRecordError(f"{field} is not a number: {value!r:.60}") from None
+    if not 0 <= number <= MAX_DURATION_MS:
+        raise InvalidRecordError(f"{field} is not from 0 to {MAX_DURATION_MS}: {value!r:.60}")
+    return round(number)
+
+
+def parse_timestamp(value: Number, now_ms: int) -> int:
+    """Epoch milliseconds, from epoch seconds or milliseconds or from ISO 8601."""
+    try:
+        number = float(value)
+        milliseconds = number * 1000 if number < SECONDS_BELOW else number
+    except (ValueError, OverflowError):
+        milliseconds = _iso_milliseconds(str(value))
+    return checked_time(milliseconds, now_ms, written=value)
+
+
+def checked_time(milliseconds: float, now_ms: int, written: object) -> int:
+    if milliseconds > now_ms + MAX_FUTURE_MS:
+        raise InvalidRecordError(f"timestamp is more than a day in the future: {written!r:.60}")
+    if not milliseconds >= 0:
+        raise InvalidRecordError(f"timestamp is not a time since 1970: {written!r:.60}")
+    return round(milliseconds)
+
+
+def _iso_milliseconds(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text.strip().upper())
+    except ValueError:
+        raise InvalidRecordError(
+            f"timestamp is neither epoch time nor ISO 8601: {text!r:.60}"
+        ) from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000
