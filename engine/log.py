@@ -1,8 +1,10 @@
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import polars as pl
 
 from schemas.catalogue import Item, User
+from schemas.event import Event, EventType
 
 EVENT_COLUMNS = pl.Schema(
     {
@@ -23,3 +25,7 @@ class Log:
     events: pl.DataFrame
     items: list[Item] = field(default_factory=list)
     users: list[User] = field(default_factory=list)
+
+    def iter_events(self) -> Iterator[Event]:
+        for user_id, item_id, kind, timestamp, watch_ms, duration_ms in self.events.iter_rows():
+            yield Event(user_id, item_id, EventType(kind), timestamp, None, watch_ms, duration_ms)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 from schemas.errors import InvalidRecordError
-from schemas.fields import Id, Number, Text, decode, parse_duration, parse_id, parse_text
+from schemas.fields import Id, Number, Text, convert, decode, parse_duration, parse_id, parse_text
 from schemas.limits import MAX_LABELS
 
 Labels = Annotated[list[Text | int], msgspec.Meta(max_length=MAX_LABELS)] | Text | int
@@ -67,7 +67,7 @@ class User(msgspec.Struct):
         if len(fields) > MAX_LABELS + 1:
             raise InvalidRecordError(f"the user has over {MAX_LABELS} attributes")
         return cls(
-            parse_id(_convert(fields, UserMessage, "user").user_id, "user_id"),
+            parse_id(convert(fields, UserMessage).user_id, "user_id"),
             {
                 parse_id(name, "an attribute's name"): _parse_attribute(name, value)
                 for name, value in fields.items()
@@ -87,15 +87,11 @@ def _parse_labels(labels: Labels | None, field: str) -> list[str]:
 
 def _parse_attribute(name: str, value: object) -> str:
     field = f"attribute {name!r:.60}"
-    text = parse_text(_convert(value, Attribute, field), field)
-    return text.lower() if isinstance(value, bool) else text
-
-
-def _convert(value: object, wanted: Any, field: str) -> Any:
     try:
-        return msgspec.convert(value, wanted)
+        text = parse_text(msgspec.convert(value, Attribute), field)
     except msgspec.ValidationError as error:
         raise InvalidRecordError(f"{field}: {error}") from None
+    return text.lower() if isinstance(value, bool) else text
 
 
 _ITEM_DECODER = msgspec.json.Decoder(ItemMessage)

@@ -19,4 +19,6 @@ class DeadLetter(msgspec.Struct):
     ) -> "DeadLetter":
         value = value or b""
         payload = value[:DEAD_LETTER_PAYLOAD_BYTES].decode(errors="backslashreplace")
-        return cls(topic, partition, offset, str(cause), payload, len(value) > DEAD_LETTER_PAYLOAD_BYTES)
+        return cls(
+            topic, partition, offset, str(cause), payload, len(value) > DEAD_LETTER_PAYLOAD_BYTES
+        )

@@ -2,7 +2,7 @@
 
 import time
 from datetime import UTC, datetime
-from typing import Annotated, TypeVar
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 
@@ -39,6 +39,13 @@ def decode(decoder: msgspec.json.Decoder[Message], payload: bytes | None) -> Mes
         raise InvalidRecordError(str(error)) from None
     except RecursionError:
         raise InvalidRecordError("the record is nested too deeply") from None
+
+
+def convert(fields: dict[str, Any], message: type[Message]) -> Message:
+    try:
+        return msgspec.convert(fields, message)
+    except msgspec.ValidationError as error:
+        raise InvalidRecordError(str(error)) from None
 
 
 def parse_text(value: object, field: str) -> str:

@@ -95,6 +95,8 @@ class StepAttention(_CacheFiller):
         key, value = self.remember(key), self.remember(value)
         keys = self.cache.index_select(0, self.first_rows + 2 * layer).to(key.dtype)
         values = self.cache.index_select(0, self.first_rows + 2 * layer + 1).to(key.dtype)
-        logits = torch.cat([query @ keys.transpose(2, 3) + self.bias, query @ key.transpose(2, 3)], -1)
+        logits = torch.cat(
+            [query @ keys.transpose(2, 3) + self.bias, query @ key.transpose(2, 3)], -1
+        )
         earlier, own = torch.softmax(logits, -1).split([self.config.window, 1], -1)
         return earlier @ values + own * value

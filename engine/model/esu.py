@@ -27,7 +27,9 @@ class ExactSearchUnit(nn.Module):
         """[batch, candidates, heads x width], from `events` [batch, candidates, events, width]."""
         events = events + nn.functional.embedding(contexts, self._context_table())
         queries = self.query(candidates).view(candidates.size(0), -1, self.heads, self.width)
-        logits = queries @ events.transpose(2, 3) + self.similarity_weight * similarities.unsqueeze(2)
+        logits = queries @ events.transpose(2, 3) + self.similarity_weight * similarities.unsqueeze(
+            2
+        )
         attended: Tensor = torch.softmax(logits, -1) @ events
         return attended.flatten(2)
 

@@ -72,5 +72,9 @@ class RankGraph(nn.Module):
 
 
 def serving_graphs(encoder: Encoder, ranker: Ranker) -> dict[str, nn.Module]:
-    graphs = {"prefill": PrefillGraph(encoder), "step": StepGraph(encoder), "rank": RankGraph(ranker)}
+    graphs = {
+        "prefill": PrefillGraph(encoder),
+        "step": StepGraph(encoder),
+        "rank": RankGraph(ranker),
+    }
     return {name: graph.eval() for name, graph in graphs.items()}

@@ -136,7 +136,9 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
     inputs = RankInputs(
         vectors[:, -1].copy(),
         random.integers(0, 50, (PROBE_USERS, f.USER_COUNTS)).astype(np.float32),
-        random.integers(0, len(model.names.attributes) + 1, (PROBE_USERS, f.MAX_ATTRIBUTES), np.int32),
+        random.integers(
+            0, len(model.names.attributes) + 1, (PROBE_USERS, f.MAX_ATTRIBUTES), np.int32
+        ),
         random.integers(1, items, matches[:2], np.int32),
         random.integers(0, items, matches, np.int32),
         random.integers(0, np.prod(f.CONTEXT_SHAPE), matches, np.int32),

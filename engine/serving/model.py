@@ -23,7 +23,11 @@ class ServedModel:
         self, version: str, bundle: Bundle, cache_bytes: int, exclude_seen: bool | None = None
     ) -> None:
         config, tables = bundle.manifest.config, bundle.tables
-        self.version, self.facts, self.vocabulary = version, bundle.manifest.facts, bundle.vocabulary
+        self.version, self.facts, self.vocabulary = (
+            version,
+            bundle.manifest.facts,
+            bundle.vocabulary,
+        )
         self.candidates = config.retrieval.candidates
         self.exclude_seen = self.facts.exclude_seen if exclude_seen is None else exclude_seen
         self.slots = max(PROBE_USERS, cache_bytes // config.model.slot_bytes)

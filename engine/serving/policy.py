@@ -43,9 +43,10 @@ def ranked_lists(
     candidates: Ints, scores: Floats, blended: Floats, item_ids: Array, tasks: Sequence[str], k: int
 ) -> list[list[ScoredItem]]:
     real = candidates != UNKNOWN
-    best = np.arange(len(candidates))[:, None], np.argsort(
-        np.where(real, -blended, np.inf), axis=1, kind="stable"
-    )[:, :k]
+    best = (
+        np.arange(len(candidates))[:, None],
+        np.argsort(np.where(real, -blended, np.inf), axis=1, kind="stable")[:, :k],
+    )
     scores = scores[best]
     columns = [
         item_ids[candidates[best]].tolist(),

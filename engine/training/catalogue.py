@@ -46,7 +46,9 @@ class Catalogue:
             shared = [index_of[name] for name in names if name in index_of][:_MAX_LABELS_PER_ITEM]
             content[row, : len(shared)] = shared
         widest = max(1, int(np.count_nonzero(content, axis=1).max()))
-        return cls(vocabulary, content[:, :widest].copy(), np.array([0, *durations.values()], float))
+        return cls(
+            vocabulary, content[:, :widest].copy(), np.array([0, *durations.values()], float)
+        )
 
 
 def _labels(item: Item) -> list[str]:

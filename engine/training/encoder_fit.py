@@ -35,7 +35,9 @@ class EncoderFit:
         held = data.predictable[data.predictable >= self._cuts[data.token_users[data.predictable]]]
         self.held_out = held
         share = _VALIDATION_EXAMPLES / len(held)
-        self._validation = held[self._random(0).random(data.user_count)[data.token_users[held]] < share]
+        self._validation = held[
+            self._random(0).random(data.user_count)[data.token_users[held]] < share
+        ]
         self.epochs = 0
 
     def fit(self, progress: Progress) -> None:
@@ -65,7 +67,9 @@ class EncoderFit:
         ends = data.token_starts[1:]
         spans = self._spans_before(ends)
         cuts = self._cuts[data.token_users[spans.starts]]
-        starts = np.maximum(spans.starts, np.minimum(cuts - 8, spans.ends - self._config.model.window))
+        starts = np.maximum(
+            spans.starts, np.minimum(cuts - 8, spans.ends - self._config.model.window)
+        )
         recent = Spans(starts[cuts <= spans.ends], spans.ends[cuts <= spans.ends])
         epochs = math.ceil(training.final_share * self.epochs)
 
@@ -91,7 +95,9 @@ class EncoderFit:
     def _spans_before(self, visible_until: Ints) -> Spans:
         """For each user, the tokens that have a visible take-up after them."""
         data = self._data
-        visible = data.predictable[data.predictable < visible_until[data.token_users[data.predictable]]]
+        visible = data.predictable[
+            data.predictable < visible_until[data.token_users[data.predictable]]
+        ]
         last = visible[np.diff(data.token_users[visible], append=-1) != 0]
         return Spans(data.token_starts[data.token_users[last]], last)
 

@@ -46,7 +46,9 @@ def statistics_before(examples: TaskExamples, catalogue: Catalogue) -> Floats:
     return statistics
 
 
-def _rates_of_like_content(content: Ints, totals: Floats, trials: Floats, overall: Floats) -> Floats:
+def _rates_of_like_content(
+    content: Ints, totals: Floats, trials: Floats, overall: Floats
+) -> Floats:
     """The mean rate of the other items that share each of an item's labels."""
     items, places = np.nonzero(content)
     labels, size = content[items, places], int(content.max()) + 1

@@ -45,7 +45,9 @@ def train(log: Log, config: Config, now_ms: int, progress: Progress = silent) ->
     data = _dataset(log)
     config = _adapted(config, data)
     seed = config.training.seed
-    examples = task_examples(data, round(config.training.attribution_minutes * 60_000), now_ms, seed)
+    examples = task_examples(
+        data, round(config.training.attribution_minutes * 60_000), now_ms, seed
+    )
     cuts = hold_out(data, examples, config.ranker.max_examples, seed)
     network = _network(data, config)
     encoder_fit = EncoderFit(network.items, network.encoder, data, cuts, config)
@@ -107,7 +109,9 @@ def _network(data: Dataset, config: Config) -> Network:
     return network.to("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _index_items(network: Network, data: Dataset, config: Config) -> tuple[Tensor, tuple[Ints, Ints]]:
+def _index_items(
+    network: Network, data: Dataset, config: Config
+) -> tuple[Tensor, tuple[Ints, Ints]]:
     """The item table and the GSU's lists, both measured from the mean of what users take."""
     table = network.items.table()
     uses = np.bincount(data.tokens[:, TOKEN_ITEM], minlength=data.item_count)

@@ -73,7 +73,9 @@ class Replay:
         candidates = np.zeros((len(until), retrieval.candidates), np.int32)
         return self._replay(until, candidates, Retrieval(vectors, index, data.exclude_seen))
 
-    def _replay(self, until: Ints, candidates: Ints, retrieval: Retrieval | None) -> SequenceExamples:
+    def _replay(
+        self, until: Ints, candidates: Ints, retrieval: Retrieval | None
+    ) -> SequenceExamples:
         vectors = self._vectors_before(until)
         counts = np.empty((len(until), f.USER_COUNTS), np.float32)
         matches = self._gsu.no_matches(*candidates.shape)

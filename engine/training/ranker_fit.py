@@ -32,7 +32,9 @@ class Objective:
 def task_loss(logits: Tensor, labels: Tensor, weights: LossWeights) -> Tensor:
     """Log loss for the outcomes. Watch time has a gamma loss, whose minimum is at the mean."""
     known, labels = ~labels.isnan(), labels.nan_to_num()
-    outcomes = binary_cross_entropy_with_logits(logits[:, :WATCH], labels[:, :WATCH], reduction="none")
+    outcomes = binary_cross_entropy_with_logits(
+        logits[:, :WATCH], labels[:, :WATCH], reduction="none"
+    )
     watch = labels[:, WATCH:] * torch.exp(-logits[:, WATCH:]) + logits[:, WATCH:]
     task_weights = logits.new_tensor(msgspec.structs.astuple(weights)[1:])
     return (torch.cat([outcomes, watch], 1) * known).mean(0) @ task_weights
@@ -56,10 +58,14 @@ def fit_counts_tower(
         predicted: Tensor = tower(counts[rows], profiles[rows], statistics[rows].unsqueeze(1))
         return predicted.squeeze(1)
 
-    objective = Objective(lambda rows: task_loss(logits(rows), targets[rows], config.loss), validating)
+    objective = Objective(
+        lambda rows: task_loss(logits(rows), targets[rows], config.loss), validating
+    )
     _fit(tower, [objective], config, partial(progress, "Training the task heads"))
     with torch.no_grad():
-        return torch.cat([logits(slice(start, start + 8192)) for start in range(0, len(labels), 8192)])
+        return torch.cat(
+            [logits(slice(start, start + 8192)) for start in range(0, len(labels), 8192)]
+        )
 
 
 class SequenceFit:
@@ -87,7 +93,9 @@ class SequenceFit:
 
         def loss(rows: Ints) -> Tensor:
             _, corrections = self.forward(examples, rows)
-            return task_loss(base_logits[rows] + corrections[:, 0], targets[rows], self._config.loss)
+            return task_loss(
+                base_logits[rows] + corrections[:, 0], targets[rows], self._config.loss
+            )
 
         self._objectives.append(Objective(loss, validating))
 
@@ -101,7 +109,9 @@ class SequenceFit:
         """On the validation users, before the final fit."""
         rows = np.flatnonzero(validating)
         parts = np.array_split(rows, 1 + len(rows) // 1024)
-        logits = torch.cat([self.forward(examples, part)[0] for part in parts])[:, :-1].cpu().numpy()
+        logits = (
+            torch.cat([self.forward(examples, part)[0] for part in parts])[:, :-1].cpu().numpy()
+        )
         hits = examples.candidates[rows] == targets[rows, None]
         ranked = np.take_along_axis(hits, np.argsort(-logits, axis=1), 1)[:, :10]
         discounts = 1 / np.log2(2 + np.arange(ranked.shape[1]))
@@ -119,7 +129,10 @@ class SequenceFit:
         if len(table) > items.numel():
             # Project only the items in use. The unknown item keeps row 0.
             used = torch.cat([items.new_zeros(1), candidates.flatten(), items.flatten()]).unique()
-            candidates, items = torch.searchsorted(used, candidates), torch.searchsorted(used, items)
+            candidates, items = (
+                torch.searchsorted(used, candidates),
+                torch.searchsorted(used, items),
+            )
             table = table[used]
         logits: tuple[Tensor, Tensor] = self._tower(
             vectors, counts, candidates, Matches(items, *found), table, self._tower.project(table)
@@ -128,7 +141,10 @@ class SequenceFit:
 
 
 def _fit(
-    tower: nn.Module, objectives: Sequence[Objective], config: Config, report: Callable[[float], None]
+    tower: nn.Module,
+    objectives: Sequence[Objective],
+    config: Config,
+    report: Callable[[float], None],
 ) -> None:
     random = np.random.default_rng(config.training.seed)
     epochs = config.ranker.max_epochs

@@ -70,7 +70,9 @@ class Softmax:
             logits = (vectors[piece] @ self._vectors.T).float()
             if self._correction is not None:
                 logits -= self._correction
-            excluded = _excluded(data.tokens, firsts[piece], tokens[piece], self.columns.column_of, width)
+            excluded = _excluded(
+                data.tokens, firsts[piece], tokens[piece], self.columns.column_of, width
+            )
             logits.view(-1).index_fill_(0, self._tensor(excluded), -torch.inf)
             yield piece, logits
 

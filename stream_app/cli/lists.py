@@ -1,0 +1,138 @@
+"""Commands that score, through the same Recommender as the worker."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from schemas.errors import StreamrecError
+from schemas.limits import MAX_LIST_ITEMS
+from stream_app.cli import options
+from stream_app.cli.data import user_id_argument
+from stream_app.cli.options import KAFKA, STORE, assignments, with_settings
+
+if TYPE_CHECKING:
+    from schemas.recommendation import Recommendation
+    from stream_app.settings import Settings
+    from stream_app.store.stores import Stores
+
+_USERS_AT_ONCE = 256
+_ONE_OFF_CACHE_MB = 64  # each user is scored once, so a larger cache would only take memory
+
+
+@with_settings(*STORE, *KAFKA, "backend")
+def recommend(
+    settings: "Settings",
+    users: Annotated[list[str] | None, typer.Argument(help="User ids.")] = None,
+    everyone: Annotated[bool, typer.Option("--all", help="Every stored user.")] = False,
+    k: Annotated[
+        int | None, typer.Option("--k", min=1, max=MAX_LIST_ITEMS, help="Items in a list.")
+    ] = None,
+    as_json: options.AsJson = False,
+    publish: Annotated[
+        bool, typer.Option("--publish", help="Also send the lists to Kafka.")
+    ] = False,
+) -> None:
+    """Print what the worker would publish now: tables in a terminal, otherwise JSON lines."""
+    if bool(users) == everyone:
+        raise StreamrecError("give either user ids or --all")
+    from stream_app.cli.output import out, print_json, progress_bars
+    from stream_app.kafka.commands import list_publisher
+    from stream_app.serving import active_recommender
+    from stream_app.store.stores import Stores
+
+    stores = Stores(settings)
+    recommender = active_recommender(_one_off(settings), stores)
+    with ExitStack() as stack:
+        send = stack.enter_context(list_publisher(settings)) if publish else None
+        bars = everyone and not out.is_terminal
+        progress = stack.enter_context(progress_bars()) if bars else lambda stage, done: None
+        pages = (
+            [list(dict.fromkeys(map(user_id_argument, users)))]
+            if users
+            else _all_users(stores, progress)
+        )
+        for page in pages:
+            lists = recommender.recommend(stores.events.histories(page), k or settings.list_size)
+            if send:
+                send(lists)
+            if as_json or not out.is_terminal:
+                print_json(lists)
+            else:
+                for each in lists:
+                    _print_list(stores, each)
+
+
+def _all_users(stores: "Stores", progress: Callable[[str, float], None]) -> Iterator[list[str]]:
+    total, done, page = stores.events.user_count(), 0, [""]
+    while page := stores.events.user_ids(page[-1], _USERS_AT_ONCE):
+        yield page
+        done += len(page)
+        progress("Recommending", done / max(total, done))
+
+
+def _print_list(stores: "Stores", recommendation: "Recommendation") -> None:
+    from msgspec.structs import astuple
+
+    from schemas.recommendation import TASKS
+    from stream_app.cli.output import print_table
+
+    titles = stores.catalogue.titles([item.item_id for item in recommendation.items])
+    version = f" {recommendation.model_version}" if recommendation.strategy == "model" else ""
+    print_table(
+        f"user {recommendation.user_id} after {recommendation.sequence:,} events: {recommendation.strategy}{version}",
+        ["item", "title", "score", "next", *TASKS],
+        (
+            (item.item_id, titles.get(item.item_id), *astuple(item)[1:])
+            for item in recommendation.items
+        ),
+    )
+
+
+@with_settings(*STORE, "backend")
+def score(
+    settings: "Settings",
+    file: Annotated[Path, typer.Argument(help="Rows of user_id and item_id.")],
+    column: options.ColumnFlags = None,
+    encoding: options.EncodingFlag = options.UTF_8,
+    as_json: options.AsJson = False,
+) -> None:
+    """Print the task scores of given pairs in their order: a table in a terminal, otherwise JSON lines."""
+    from collections import defaultdict
+
+    from msgspec.structs import astuple
+
+    from schemas.recommendation import TaskScores
+    from stream_app.cli.output import out, print_json, print_table, progress_bars
+    from stream_app.ingest.importer import chunks
+    from stream_app.ingest.records import FileReader, ReadOptions
+    from stream_app.serving import active_recommender
+    from stream_app.store.stores import Stores
+
+    reader = FileReader(file, ReadOptions(assignments(column, "--column"), encoding=encoding))
+    pairs = list(reader.pairs())
+    if reader.tally.rejected:  # or the lines printed would not match the file's
+        raise StreamrecError(f"{file}: {reader.tally.rejections[0]}")
+    wanted = defaultdict(list)
+    for user_id, item_id in pairs:
+        wanted[user_id].append(item_id)
+
+    stores = Stores(settings)
+    recommender = active_recommender(_one_off(settings), stores)
+    scores = {}
+    with progress_bars() as progress:
+        for page in chunks(wanted, _USERS_AT_ONCE):
+            for history in stores.events.histories(page):
+                scores[history.user_id] = iter(recommender.score(history, wanted[history.user_id]))
+            progress("Scoring", len(scores) / len(wanted))
+    rows = (next(scores[user_id]) for user_id, _ in pairs)
+    if as_json or not out.is_terminal:
+        print_json(rows)
+    else:
+        print_table(None, TaskScores.__struct_fields__, map(astuple, rows))
+
+
+def _one_off(settings: "Settings") -> "Settings":
+    return settings.model_copy(update={"encoding_cache_mb": _ONE_OFF_CACHE_MB})

@@ -1,0 +1,45 @@
+import sys
+
+import typer
+
+from stream_app.cli import data, demo, lists, models, streams
+
+app = typer.Typer(
+    help="Real-time recommendations from Kafka events.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+app.command("demo")(demo.demo)
+app.command("import")(data.import_files)
+app.command("train")(models.train)
+app.command("recommend")(lists.recommend)
+app.command("score")(lists.score)
+app.command("worker")(streams.worker)
+app.command("send")(streams.send)
+app.command("tail")(streams.tail)
+app.command("migrate")(data.migrate)
+
+model = typer.Typer(
+    help="List model versions and choose the one that serves.", no_args_is_help=True
+)
+model.command("list")(models.list_versions)
+model.command("promote")(models.promote)
+app.add_typer(model, name="model")
+
+user = typer.Typer(help="What is stored of a user.", no_args_is_help=True)
+user.command("show")(data.show_user)
+app.add_typer(user, name="user")
+
+
+def main() -> None:
+    try:
+        app()
+    except Exception as error:
+        from stream_app.cli.output import note
+        from stream_app.failures import explain
+
+        if (cause := explain(error)) is None:
+            raise
+        note(f"error: {cause}")
+        sys.exit(1)

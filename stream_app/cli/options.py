@@ -1,0 +1,91 @@
+"""Flags that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from schemas.errors import StreamrecError
+
+Command = Callable[..., None]
+
+_SETTING_FLAGS: dict[str, tuple[type, str]] = {
+    "home": (Path, "Folder for the default SQLite file and the bundles."),
+    "database_url": (str, "postgresql://... or sqlite:///..."),
+    "model_store": (str, "A folder or any fsspec URL."),
+    "brokers": (str, "HOST:PORT, or several with commas."),
+    "namespace": (str, "Prefix of the topics and group ids."),
+    "http_host": (str, "Address for the probes and metrics."),
+    "http_port": (int, "Port for the probes and metrics."),
+    "backend": (str, "auto or onnxruntime."),
+    "log_level": (str, "debug, info, warning or error."),
+}
+STORE = ("home", "database_url", "model_store")
+KAFKA = ("brokers", "namespace")
+
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+KindFlag = Annotated[Literal["events", "items", "users"], typer.Option(help="What the rows are.")]
+ColumnFlags = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="NAME=SOURCE", help="A field's column, by name or number from 1."
+    ),
+]
+TypeFlag = Annotated[str | None, typer.Option("--type", help="The type of every event.")]
+InOrderFlag = Annotated[
+    bool, typer.Option("--in-order", help="The file has no times, and its rows are in order.")
+]
+EncodingFlag = Annotated[str, typer.Option(help="Of a text file.", show_default="UTF-8")]
+DateOrderFlag = Annotated[
+    Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02/2026.")
+]
+UTF_8 = "utf-8-sig"
+
+
+def assignments(flags: Iterable[str] | None, flag: str) -> dict[str, str]:
+    pairs = {}
+    for text in flags or ():
+        name, _, value = (part.strip() for part in text.partition("="))
+        if not name or not value:
+            raise StreamrecError(f"{flag} takes NAME=VALUE, not {text!r}")
+        pairs[name] = value
+    return pairs
+
+
+def with_settings(*names: str) -> Callable[[Command], Command]:
+    """Gives a command `--config` and flags for some settings, and passes it `settings` first."""
+    flags = {
+        "config": (Path, "A TOML file of settings."),
+        **{name: _SETTING_FLAGS[name] for name in names},
+    }
+
+    def decorate(command: Command) -> Command:
+        @functools.wraps(command)
+        def run(**arguments: Any) -> None:
+            from stream_app.logs import configure_logging
+            from stream_app.settings import load_settings
+
+            given = {name: arguments.pop(name) for name in flags}
+            settings = load_settings(given.pop("config"), **given)
+            configure_logging(settings.log_level)
+            command(settings, **arguments)
+
+        _, *parameters = inspect.signature(command).parameters.values()
+        for name, (kind, text) in flags.items():
+            option = typer.Option(help=text, rich_help_panel="Settings")
+            parameters.append(
+                inspect.Parameter(
+                    name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=None,
+                    annotation=Annotated[kind | None, option],
+                )
+            )
+        run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return run
+
+    return decorate

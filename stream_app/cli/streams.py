@@ -1,0 +1,102 @@
+"""Commands that talk to Kafka."""
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_app.cli import options
+from stream_app.cli.data import report_rejections
+from stream_app.cli.options import KAFKA, STORE, assignments, with_settings
+
+if TYPE_CHECKING:
+    from stream_app.settings import Settings
+
+
+@with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "log_level")
+def worker(settings: "Settings") -> None:
+    """Store events from Kafka and publish a list for each, until SIGTERM."""
+    import asyncio
+    import logging
+
+    from stream_app.logs import configure_logging
+    from stream_app.worker.app import run_worker
+
+    configure_logging(settings.log_level, logging.WARNING)
+    asyncio.run(run_worker(settings))
+
+
+@with_settings(*KAFKA)
+def send(
+    settings: "Settings",
+    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
+    rate: Annotated[float | None, typer.Option(min=0.001, help="Records a second.")] = None,
+    kind: options.KindFlag = "events",
+    column: options.ColumnFlags = None,
+    event_type: options.TypeFlag = None,
+    encoding: options.EncodingFlag = options.UTF_8,
+    date_order: options.DateOrderFlag = None,
+) -> None:
+    """Replay a file into Kafka, events in the order of their times. One without a time gets now."""
+    import asyncio
+
+    from schemas.fields import wall_clock_ms
+    from stream_app.cli.output import progress_bars
+    from stream_app.ingest.records import FileReader, ReadOptions
+    from stream_app.kafka import commands
+    from stream_app.kafka.publisher import record
+    from stream_app.kafka.topics import Topics
+
+    topics = Topics.of(settings)
+    reading = ReadOptions(
+        assignments(column, "--column"), event_type, wall_clock_ms(), encoding, date_order
+    )
+    with progress_bars() as progress:
+        reader = FileReader(file, reading, partial(progress, "Reading"))
+        if kind == "items":
+            topic, records = topics.items, [record(item.item_id, item) for item in reader.items()]
+        elif kind == "users":
+            topic = topics.users
+            records = [record(user.user_id, user.to_fields()) for user in reader.users()]
+        else:
+            events = sorted(reader.events(), key=lambda event: event.timestamp)
+            topic = topics.events[0]
+            records = [record(event.user_id, event.to_message()) for event in events]
+        asyncio.run(commands.send(settings, topic, records, rate, partial(progress, "Sending")))
+    print(f"Sent {len(records):,} {kind} to {topic}, {reader.tally.rejected:,} rejected.")
+    report_rejections(reader)
+
+
+@with_settings(*KAFKA)
+def tail(
+    settings: "Settings",
+    user: Annotated[str | None, typer.Option(help="Only this user's lists.")] = None,
+    from_start: Annotated[bool, typer.Option("--from-start", help="Earlier records too.")] = False,
+    count: Annotated[int | None, typer.Option(min=1, help="Stop after so many.")] = None,
+    dead_letters: Annotated[
+        bool, typer.Option("--dead-letters", help="Follow those instead.")
+    ] = False,
+) -> None:
+    """Follow the published lists, a JSON line each."""
+    import asyncio
+    import sys
+    from contextlib import aclosing
+
+    from stream_app.kafka import commands
+    from stream_app.kafka.topics import Topics
+
+    topics = Topics.of(settings)
+    topic = topics.dead_letters if dead_letters else topics.recommendations
+
+    async def show() -> None:
+        shown = 0
+        async with aclosing(commands.follow(settings, topic, from_start)) as records:
+            async for record in records:
+                if record.value and (user is None or record.key == user.encode(errors="replace")):
+                    sys.stdout.buffer.write(record.value + b"\n")
+                    sys.stdout.buffer.flush()
+                    if (shown := shown + 1) == count:
+                        return
+
+    asyncio.run(show())

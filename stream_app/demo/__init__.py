@@ -1,0 +1,1 @@
+"""The whole loop on one machine, with an embedded broker."""

@@ -1,0 +1,1 @@
+"""Reads files of events, items and users."""

@@ -1,0 +1,190 @@
+"""Turns a file's rows into events, items or users, by the same rules as records from Kafka."""
+
+import codecs
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from schemas.catalogue import Item, ItemMessage, User
+from schemas.errors import InvalidRecordError, StreamrecError
+from schemas.event import Event, EventMessage
+from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
+from stream_app.ingest.columns import Columns, Kind
+from stream_app.ingest.dates import DateOrder, DateReader
+from stream_app.ingest.sources import Fields, Source, open_source
+
+Record = TypeVar("Record")
+
+_SHOWN_REJECTIONS = 5
+_NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
+_NULLABLE = ("timestamp", "event_id", "watch_ms", "duration_ms")
+_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
+    ["false", "f", "no", "n", "0"], False
+)
+_ANY = msgspec.json.Decoder()
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: Mapping[str, str] = field(default_factory=dict)
+    type: str | None = None  # of every event
+    default_time_ms: int | None = None  # for a file without times
+    encoding: str = "utf-8-sig"
+    date_order: DateOrder | None = None
+
+
+@dataclass
+class Tally:
+    valid: int = 0
+    numbered: int = 0  # events that equal an earlier row
+    rejected: int = 0
+    rejections: list[str] = field(default_factory=list)  # the first few
+
+
+class FileReader:
+    def __init__(
+        self, path: Path, options: ReadOptions, progress: Callable[[float], None] = lambda _: None
+    ) -> None:
+        try:
+            codecs.lookup(options.encoding)
+        except LookupError:
+            raise StreamrecError(f"unknown encoding {options.encoding!r}") from None
+        self.path, self._options, self._progress = path, options, progress
+        self.tally = Tally()
+
+    def events(self) -> Iterator[Event]:
+        options, now_ms = self._options, wall_clock_ms()
+        dates = DateReader(options.date_order, self._timestamps)
+        occurrences: Counter[int] = Counter()
+
+        def event(fields: Fields, line: int) -> Event:
+            if options.type:
+                fields["type"] = options.type
+            for name in _NULLABLE:
+                if type(value := fields.get(name)) is str:
+                    if value in _NULLS:
+                        del fields[name]
+                    elif name == "timestamp":
+                        fields[name] = dates.read(value, line)
+            if options.default_time_ms is None and fields.get("timestamp") is None:
+                raise InvalidRecordError("no timestamp (see --in-order)")
+            parsed = Event.from_message(
+                convert(fields, EventMessage), options.default_time_ms, now_ms
+            )
+            if parsed.event_id is None:
+                self._number(parsed, occurrences)
+            return parsed
+
+        return self._read("events", event, self._check_event_columns)
+
+    def items(self) -> Iterator[Item]:
+        return self._read("items", _item)
+
+    def users(self) -> Iterator[User]:
+        return self._read("users", lambda fields, _: User.from_fields(fields))
+
+    def pairs(self) -> Iterator[tuple[str, str]]:
+        """User and item ids."""
+
+        def pair(fields: Fields, _: int) -> tuple[str, str]:
+            ids = convert(fields, _Pair)
+            return parse_id(ids.user_id, "user_id"), parse_id(ids.item_id, "item_id")
+
+        return self._read("events", pair)
+
+    def _read(
+        self,
+        kind: Kind,
+        parse: Callable[[Fields, int], Record],
+        check: Callable[[Source], None] = lambda _: None,
+    ) -> Iterator[Record]:
+        columns, tally = Columns(kind, self._options.columns), self.tally
+        try:
+            with open_source(self.path, columns, self._options.encoding) as source:
+                check(source)
+                for line, fields in source.rows:
+                    try:
+                        if isinstance(fields, InvalidRecordError):
+                            raise fields
+                        record = parse(_with_whole_ids(fields), line)
+                    except InvalidRecordError as cause:
+                        tally.rejected += 1
+                        if len(tally.rejections) < _SHOWN_REJECTIONS:
+                            tally.rejections.append(f"line {line}: {cause}")
+                        continue
+                    tally.valid += 1
+                    if not tally.valid % 4096:
+                        self._progress(source.done(line))
+                    yield record
+            if tally.rejected and not tally.valid:
+                raise StreamrecError(f"no row is valid; {tally.rejections[0]}")
+        except StreamrecError as error:
+            raise StreamrecError(f"{self.path}: {error}") from None
+        self._progress(1)
+
+    def _check_event_columns(self, source: Source) -> None:
+        if source.fields is None:
+            return
+        if "timestamp" not in source.fields and self._options.default_time_ms is None:
+            raise StreamrecError(
+                "no timestamp column: name it with --column timestamp=COLUMN, "
+                "or pass --in-order if the rows are in the order of the events"
+            )
+        if "type" not in source.fields and not self._options.type:
+            raise StreamrecError(
+                "no type column: name it with --column type=COLUMN, or give all rows one with --type click"
+            )
+
+    def _timestamps(self) -> Iterator[object]:
+        columns = Columns("events", self._options.columns)
+        with open_source(self.path, columns, self._options.encoding) as source:
+            yield from (row.get("timestamp") for _, row in source.rows if isinstance(row, dict))
+
+    def _number(self, event: Event, occurrences: Counter[int]) -> None:
+        """Two plays in a date-only export are two events, so a repeated row gets an id."""
+        key = hash((event.user_id, event.item_id, event.type, event.timestamp))
+        occurrences[key] = occurrence = occurrences.get(key, 0) + 1
+        if occurrence > 1:
+            identity = f"{event.timestamp}:{event.type:d}:{event.item_id}".encode()
+            digest = hashlib.blake2b(identity, digest_size=10).hexdigest()
+            event.event_id = f"occurrence-{occurrence}-{digest}"
+            self.tally.numbered += 1
+
+
+class _Pair(msgspec.Struct):
+    user_id: Id
+    item_id: Id
+
+
+def _with_whole_ids(fields: Fields) -> Fields:
+    """Data frames save a column of integers as floats once it has a gap."""
+    for name in ("user_id", "item_id", "event_id", "creator"):
+        if type(value := fields.get(name)) is float and value.is_integer() and abs(value) < 2**53:
+            fields[name] = int(value)
+    return fields
+
+
+def _item(fields: Fields, _: int) -> Item:
+    """A cell holds a list as `a|b`, `a, b` or JSON, and restrictions as JSON."""
+    if isinstance(categories := fields.get("categories"), str):
+        labels = (
+            _json(categories) if categories.startswith('["') else re.split(r"[|,;]", categories)
+        )
+        fields["categories"] = [label.strip() for label in map(str, labels) if label.strip()]
+    if isinstance(restrictions := fields.get("restrictions"), str):
+        fields["restrictions"] = _json(restrictions)
+    if (available := fields.get("available")) is not None:
+        fields["available"] = _TRUTHS.get(str(available).lower(), available)
+    if isinstance(duration := fields.get("duration_ms"), str) and duration in _NULLS:
+        del fields["duration_ms"]
+    return Item.from_message(convert(fields, ItemMessage))
+
+
+def _json(text: str) -> Any:
+    return decode(_ANY, text.encode())

@@ -1,0 +1,68 @@
+import asyncio
+from collections import defaultdict
+from collections.abc import AsyncIterator, Iterable
+from contextlib import asynccontextmanager
+from functools import lru_cache
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+from aiokafka.partitioner import murmur2
+
+from schemas.dead_letter import DeadLetter
+from schemas.recommendation import Recommendation
+from stream_app.kafka.clients import connected, new_producer
+from stream_app.settings import Settings
+
+Record = tuple[bytes, bytes]  # key and value
+
+_encode = msgspec.json.Encoder().encode
+
+
+def record(key: str, message: object) -> Record:
+    return key.encode(), _encode(message)
+
+
+def list_record(recommendation: Recommendation) -> Record:
+    return record(recommendation.user_id, recommendation)
+
+
+def dead_letter_record(letter: DeadLetter) -> Record:
+    return record(f"{letter.topic}:{letter.partition}:{letter.offset}", letter)
+
+
+@lru_cache(maxsize=1 << 16)
+def _hash(key: bytes) -> int:
+    """As Java's client partitions."""
+    return int(murmur2(key)) & 0x7FFFFFFF
+
+
+class Publisher:
+    """Sends whole batches, which is several times cheaper than a call for each record."""
+
+    def __init__(self, producer: AIOKafkaProducer) -> None:
+        self._producer = producer
+
+    @classmethod
+    @asynccontextmanager
+    async def open(cls, settings: Settings) -> AsyncIterator["Publisher"]:
+        async with connected(new_producer(settings), settings) as producer:
+            yield cls(producer)
+
+    async def publish(self, topic: str, records: Iterable[Record]) -> None:
+        """Returns when the broker has acknowledged every record, or raises."""
+        if not (records := list(records)):
+            return
+        partitions = len(await self._producer.partitions_for(topic))
+        by_partition = defaultdict(list)
+        for each in records:
+            by_partition[_hash(each[0]) % partitions].append(each)
+        acks = []
+        for partition, own in by_partition.items():
+            batch = self._producer.create_batch()
+            for key, value in own:
+                # An empty batch takes a record of any size.
+                while batch.append(key=key, value=value, timestamp=None) is None:
+                    acks.append(await self._producer.send_batch(batch, topic, partition=partition))
+                    batch = self._producer.create_batch()
+            acks.append(await self._producer.send_batch(batch, topic, partition=partition))
+        await asyncio.gather(*acks)

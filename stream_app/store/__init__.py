@@ -1,0 +1,1 @@
+"""SQL is the truth: events, the catalogue and the model registry."""

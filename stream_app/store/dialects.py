@@ -1,0 +1,132 @@
+"""All that differs between PostgreSQL and SQLite.
+
+Batches cross as JSON in both directions, which costs a tenth of binding or fetching rows.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.types import TypeEngine
+
+Fields = Mapping[str, TypeEngine[Any]]
+
+_MIGRATION_LOCK = 0x73747265616D
+
+
+def rows_parameter(rows: Sequence[object]) -> dict[str, str]:
+    return {"rows": msgspec.json.encode(rows).decode()}
+
+
+def fields_of(table: sa.Table, *names: str) -> Fields:
+    return {name: table.c[name].type for name in names}
+
+
+class Dialect(Protocol):
+    now_ms: sa.ColumnElement[int]
+
+    def engine(self, url: sa.URL) -> sa.Engine: ...
+
+    def begin_writing(self, connection: sa.Connection) -> None: ...
+
+    def lock_schema(self, connection: sa.Connection) -> None: ...
+
+    def insert(self, table: sa.Table) -> postgresql.Insert | sqlite.Insert: ...
+
+    def select_rows(self, fields: Fields) -> sa.Select[*tuple[Any, ...]]:
+        """The objects in `rows_parameter`, in their order."""
+
+    def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        """Whether a column is one of the strings in `rows_parameter`."""
+
+    def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        """A group's values as a JSON array. Those of one query are in the same order."""
+
+
+class PostgreSql:
+    now_ms: sa.ColumnElement[int] = sa.literal_column(
+        "CAST(EXTRACT(epoch FROM clock_timestamp()) * 1000 AS bigint)", sa.BigInteger
+    )
+
+    def engine(self, url: sa.URL) -> sa.Engine:
+        # A plan prepared while the tables were small would go on scanning them whole.
+        arguments = {"prepare_threshold": None, "client_encoding": "utf8"}
+        url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
+        return sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+
+    def begin_writing(self, connection: sa.Connection) -> None:
+        pass
+
+    def lock_schema(self, connection: sa.Connection) -> None:
+        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
+
+    def insert(self, table: sa.Table) -> postgresql.Insert:
+        return postgresql.insert(table)
+
+    def select_rows(self, fields: Fields) -> sa.Select[*tuple[Any, ...]]:
+        records = sa.func.json_to_recordset(self._parameter()).table_valued(
+            *(sa.column(name, kind) for name, kind in fields.items())
+        )
+        return sa.select(records.render_derived(with_types=True))
+
+    def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        strings = sa.select(sa.func.json_array_elements_text(self._parameter()))
+        return column == sa.any_(sa.func.array(strings.scalar_subquery()))
+
+    def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.cast(sa.func.json_agg(column), sa.Text)
+
+    def _parameter(self) -> sa.ColumnElement[Any]:
+        return sa.cast(sa.bindparam("rows", type_=sa.Text), sa.JSON)
+
+
+class Sqlite:
+    now_ms: sa.ColumnElement[int] = sa.literal_column(
+        "CAST((julianday('now') - 2440587.5) * 86400000 AS integer)", sa.BigInteger
+    )
+
+    def engine(self, url: sa.URL) -> sa.Engine:
+        arguments = {"timeout": 60, "isolation_level": None}
+        engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: Any, _: Any) -> None:
+            # FULL, because offsets are committed on the strength of a transaction.
+            connection.executescript(
+                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-65536"
+            )
+
+        return engine
+
+    def begin_writing(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def lock_schema(self, connection: sa.Connection) -> None:
+        pass
+
+    def insert(self, table: sa.Table) -> sqlite.Insert:
+        return sqlite.insert(table)
+
+    def select_rows(self, fields: Fields) -> sa.Select[*tuple[Any, ...]]:
+        value = self._elements().c.value
+        columns = (sa.func.json_extract(value, f"$.{name}").label(name) for name in fields)
+        # Without a WHERE, SQLite reads an upsert's ON as that of a join.
+        return sa.select(*columns).where(sa.true())
+
+    def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
+        return column.in_(sa.select(self._elements().c.value))
+
+    def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.func.json_group_array(column, type_=sa.Text)
+
+    def _elements(self) -> sa.TableValuedAlias:
+        return sa.func.json_each(sa.bindparam("rows", type_=sa.Text)).table_valued("value")
+
+
+DIALECTS: dict[str, Dialect] = {
+    "postgresql": PostgreSql(),
+    "postgres": PostgreSql(),
+    "sqlite": Sqlite(),
+}

@@ -1,0 +1,67 @@
+"""The first schema."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0001"
+down_revision = None
+
+Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+
+
+def upgrade() -> None:
+    op.create_table(
+        "users",
+        sa.Column("user_id", Id, primary_key=True),
+        sa.Column("sequence", sa.BigInteger, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("attributes", sa.Text),
+    )
+    op.create_table(
+        "events",
+        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("timestamp", sa.BigInteger, nullable=False),
+        sa.Column("watch_ms", sa.Integer),
+        sa.Column("duration_ms", sa.Integer),
+        sa.Column("type", sa.SmallInteger, nullable=False),
+        sa.Column("user_id", Id, nullable=False),
+        sa.Column("item_id", Id, nullable=False),
+        sa.Column("identity", Id, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_index("events_identity", "events", ["user_id", "identity"], unique=True)
+    _partial_index("events_engagement", "events", ["timestamp", "id"], "type <= 2")
+    op.create_table(
+        "items",
+        sa.Column("item_id", Id, primary_key=True),
+        sa.Column("available", sa.Boolean, nullable=False),
+        sa.Column("record", sa.Text, nullable=False),
+    )
+    _partial_index("items_unavailable", "items", ["item_id"], "NOT available")
+    op.create_table("catalogue", sa.Column("revision", sa.BigInteger, nullable=False))
+    op.execute("INSERT INTO catalogue (revision) VALUES (0)")
+    op.create_table(
+        "models",
+        sa.Column("version", sa.Integer, primary_key=True),
+        sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.Column("manifest", sa.Text),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "deployment",
+        sa.Column("active", sa.Integer),
+        sa.Column("wanted", sa.Integer),
+        sa.Column("refusal", sa.Text),
+    )
+    op.execute("INSERT INTO deployment (active) VALUES (NULL)")
+    op.create_table(
+        "workers",
+        sa.Column("name", Id, primary_key=True),
+        sa.Column("version", sa.Integer),
+        sa.Column("seen_ms", sa.BigInteger, nullable=False),
+    )
+
+
+def _partial_index(name: str, table: str, columns: list[str], condition: str) -> None:
+    where = sa.text(condition)
+    op.create_index(name, table, columns, sqlite_where=where, postgresql_where=where)

@@ -1,0 +1,88 @@
+"""The current schema. A change here needs a migration, and a test compares the two."""
+
+import sqlalchemy as sa
+
+from schemas.event import EventType
+
+SCHEMA_REVISION = "0001"
+
+metadata = sa.MetaData()
+_Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+_Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
+
+# Literal, because a partial index serves only queries that repeat its condition.
+IS_ENGAGEMENT = sa.text(f"type <= {EventType.FAVOURITE:d}")
+IS_UNAVAILABLE = sa.text("NOT available")
+
+users = sa.Table(
+    "users",
+    metadata,
+    sa.Column("user_id", _Id, primary_key=True),
+    sa.Column("sequence", sa.BigInteger, nullable=False),  # events ever stored
+    sa.Column("revision", sa.BigInteger, nullable=False),  # one more for each event or other change
+    sa.Column("attributes", sa.Text),  # JSON
+)
+
+events = sa.Table(
+    "events",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),  # the order of arrival
+    sa.Column("timestamp", sa.BigInteger, nullable=False),
+    sa.Column("watch_ms", sa.Integer),
+    sa.Column("duration_ms", sa.Integer),
+    sa.Column("type", sa.SmallInteger, nullable=False),
+    sa.Column("user_id", _Id, nullable=False),
+    sa.Column("item_id", _Id, nullable=False),
+    sa.Column("identity", _Id, nullable=False),
+    sa.Index("events_identity", "user_id", "identity", unique=True),
+    sa.Index(
+        "events_engagement",
+        "timestamp",
+        "id",
+        sqlite_where=IS_ENGAGEMENT,
+        postgresql_where=IS_ENGAGEMENT,
+    ),
+    sqlite_autoincrement=True,
+)
+
+items = sa.Table(
+    "items",
+    metadata,
+    sa.Column("item_id", _Id, primary_key=True),
+    sa.Column("available", sa.Boolean, nullable=False),
+    sa.Column("record", sa.Text, nullable=False),  # JSON
+    sa.Index(
+        "items_unavailable", "item_id", sqlite_where=IS_UNAVAILABLE, postgresql_where=IS_UNAVAILABLE
+    ),
+)
+
+catalogue = sa.Table(  # one row
+    "catalogue",
+    metadata,
+    sa.Column("revision", sa.BigInteger, nullable=False),
+)
+
+models = sa.Table(
+    "models",
+    metadata,
+    sa.Column("version", sa.Integer, primary_key=True),
+    sa.Column("created_ms", sa.BigInteger, nullable=False),
+    sa.Column("manifest", sa.Text),  # JSON; null until the whole bundle is in the model store
+    sqlite_autoincrement=True,
+)
+
+deployment = sa.Table(  # one row
+    "deployment",
+    metadata,
+    sa.Column("active", sa.Integer),
+    sa.Column("wanted", sa.Integer),  # differs from `active` while workers are switching
+    sa.Column("refusal", sa.Text),  # why the last promotion was undone
+)
+
+workers = sa.Table(
+    "workers",
+    metadata,
+    sa.Column("name", _Id, primary_key=True),
+    sa.Column("version", sa.Integer),
+    sa.Column("seen_ms", sa.BigInteger, nullable=False),
+)

@@ -1,0 +1,100 @@
+"""The delivery promise. Faust's own per-event path is slow and commits past failures."""
+
+import asyncio
+import time
+from itertools import chain
+
+import structlog
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import CommitFailedError, IllegalStateError
+from mode import Service
+
+from stream_app.kafka.clients import connected, new_consumer
+from stream_app.worker import metrics
+from stream_app.worker.batch import BatchProcessor
+from stream_app.worker.context import WorkerContext
+
+log = structlog.get_logger(__name__)
+
+Batch = dict[TopicPartition, list[ConsumerRecord]]
+
+_POLL_MS = 200
+
+
+class EventPath(Service):
+    """Any failure crashes the service before the commit, so the batch is read again."""
+
+    def __init__(self, context: WorkerContext) -> None:
+        super().__init__()
+        self._context = context
+        self._processor = BatchProcessor(
+            context.stores.events,
+            context.histories,
+            context.recommender,
+            context.settings.list_size,
+        )
+        self._overdue: list[str] = []
+        self._draining = False
+        self._idle = asyncio.Lock()
+
+    async def drain(self) -> None:
+        """Finishes the batch in hand and leaves the group."""
+        self._draining = True
+        async with self._idle:
+            pass
+
+    @Service.task
+    async def _consume(self) -> None:
+        settings, health = self._context.settings, self._context.health
+        client = new_consumer(
+            settings, *self._context.topics.events, group=f"{settings.namespace}.worker"
+        )
+        async with self._idle, connected(client, settings) as consumer:
+            health.consuming = True
+            log.info("consuming", topics=list(self._context.topics.events))
+            try:
+                while not self._draining:
+                    wait_ms = 0 if self._overdue else _POLL_MS
+                    batch = await consumer.getmany(
+                        timeout_ms=wait_ms, max_records=settings.batch_size
+                    )
+                    if batch or self._overdue:
+                        with metrics.BATCH_SECONDS.time():
+                            await self._deliver(consumer, batch)
+                    health.progressed = time.monotonic()
+            finally:
+                health.consuming = False
+
+    async def _deliver(self, consumer: AIOKafkaConsumer, batch: Batch) -> None:
+        await self._store_and_publish(list(chain.from_iterable(batch.values())))
+        if self._overdue:
+            await self._store_and_publish([])
+        await _commit(consumer, batch)  # (4) only now is the batch done
+
+    async def _store_and_publish(self, records: list[ConsumerRecord]) -> None:
+        context, processor = self._context, self._processor
+        # (1) Store the events in one transaction, and (2) score.
+        lists, dead_letters = await context.between_batches(
+            processor.process, records, self._overdue
+        )
+        # (3) Publish, and wait for the acknowledgements.
+        await context.publisher.publish(context.topics.recommendations, lists.records)
+        await context.publish_dead_letters(dead_letters)
+        for strategy, count in lists.strategies.items():
+            metrics.LISTS.labels(strategy).inc(count)
+        # Ours may have landed after another worker's newer list, and compaction keeps the last.
+        self._overdue = await context.between_batches(processor.outdated, lists.revisions)
+
+
+async def _commit(consumer: AIOKafkaConsumer, batch: Batch) -> None:
+    assigned = consumer.assignment()
+    offsets = {part: records[-1].offset + 1 for part, records in batch.items() if part in assigned}
+    if not offsets:
+        return
+    try:
+        ends = {partition: consumer.highwater(partition) or 0 for partition in assigned}
+        positions = {partition: offsets.get(partition) for partition in assigned}
+        metrics.LAG.set(sum(max(0, ends[p] - at) for p, at in positions.items() if at is not None))
+        await consumer.commit(offsets)
+    except (CommitFailedError, IllegalStateError):
+        log.info("partitions moved during a batch, so their new owner repeats it")

@@ -1,0 +1,16 @@
+from prometheus_client import Counter, Gauge, Histogram
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
+
+EVENTS = Counter("streamrec_events", "Events stored.", ["type"])
+REPEATS = Counter("streamrec_repeated_events", "Valid events that were already stored.")
+CATALOGUE = Counter("streamrec_catalogue_records", "Item and user records applied.", ["kind"])
+DEAD_LETTERS = Counter("streamrec_dead_letters", "Invalid records published as dead letters.")
+LISTS = Counter("streamrec_lists", "Lists that Kafka has acknowledged.", ["strategy"])
+LOOKUPS = Counter("streamrec_cache_lookups", "Lookups of a user.", ["cache", "result"])
+REFUSALS = Counter("streamrec_model_refusals", "Failures to load a model version.")
+MODEL_VERSION = Gauge("streamrec_model_version", "The version being served; 0 for none.")
+LAG = Gauge("streamrec_lag_records", "Event records waiting on this worker's partitions.")
+BATCH_SECONDS = Histogram(
+    "streamrec_batch_seconds", "From taking a batch to committing it.", buckets=_SECONDS
+)
