@@ -1,7 +1,7 @@
 """What `train --set` can change. A bundle keeps the whole of it."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -52,10 +52,12 @@ class ModelConfig(Section, frozen=True):
 
 class RetrievalConfig(Section, frozen=True):
     candidates: Annotated[int, Meta(ge=1, le=1000)] = 40
+    counted: Annotated[int, Meta(ge=0)] = 8
     exact_up_to: Annotated[int, Meta(ge=0)] = 20_000
 
 
 class GsuConfig(Section, frozen=True):
+    method: Literal["hnsw", "exact", "recent", "none"] = "hnsw"
     neighbours: Annotated[int, Meta(ge=1, le=1024)] = 128
     events: Annotated[int, Meta(ge=1, le=64)] = 8
 
@@ -75,20 +77,36 @@ class LossWeights(Section, frozen=True):
     watch_ms: Weight = 0.3
 
 
+class ScheduledSampling(Section, frozen=True):
+    rate: Annotated[float, Meta(ge=0, le=1)] = 0.02
+    schedule: Literal["linear", "inverse_sigmoid"] = "linear"
+
+
 class TrainingConfig(Section, frozen=True):
+    """What is None is chosen from the data."""
+
     max_epochs: Count = 30
     max_tokens: Count = 12_000_000
     batch_tokens: Annotated[int, Meta(ge=64)] | None = None
+    accumulation: Count = 1
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
     dropout: Share | None = None
-    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.003
-    weight_decay: Share = 0.05
-    lookahead: Share = 0.0
-    final_share: Share = 0.15
-    final_rate: Share = 0.2
-    full_softmax_up_to: Annotated[int, Meta(ge=0)] = 20_000
-    negatives: Count = 2048
+    learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.006
+    weight_decay: Share | None = None
+    lookahead: Share | None = None
+    final_share: Share = 0.25
+    final_rate: Annotated[float, Meta(ge=0, le=1)] = 0.3
+    full_softmax_up_to: Annotated[int, Meta(ge=0)] = 4_000
+    negatives: Count = 1024
     attribution_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 30.0
     seed: Annotated[int, Meta(ge=0, lt=2**31)] = 0
+
+    @property
+    def attribution_ms(self) -> int:
+        return round(self.attribution_minutes * 60_000)
+
+    def epochs_for(self, tokens: int) -> int:
+        return max(1, min(self.max_epochs, round(self.max_tokens / tokens)))
 
 
 class Config(Section, frozen=True):
@@ -98,6 +116,7 @@ class Config(Section, frozen=True):
     ranker: RankerConfig = RankerConfig()
     loss: LossWeights = LossWeights()
     training: TrainingConfig = TrainingConfig()
+    scheduled_sampling: ScheduledSampling = ScheduledSampling()
 
 
 PRESETS = {

@@ -30,4 +30,7 @@ ITEM_STATISTICS = 9
 # How the GSU describes an event that it found: relation x type x events ago x time ago.
 ITSELF, NEIGHBOUR, RECENT = range(3)
 CONTEXT_SHAPE = (3, TOKEN_TYPES, 12, 4)
-MATCH_SUMMARY = 5
+
+# What the ranker is told of a candidate: a summary of its matches, then of the counted transitions.
+MATCH_SIGNALS, TRANSITION_SIGNALS = 5, 7
+SIGNALS = MATCH_SIGNALS + TRANSITION_SIGNALS

@@ -143,7 +143,8 @@ class _World:
 
     def _track_of(self, artists: Ints) -> Ints:
         places = (self.random.geometric(0.35, len(artists)) - 1) % _TRACKS_PER_ARTIST
-        return (artists * _TRACKS_PER_ARTIST + places) % self.population.items
+        tracks: Ints = artists * _TRACKS_PER_ARTIST + places
+        return tracks % self.population.items
 
     def _chance(self, probability: float | Floats) -> Flags:
         return self.random.random(len(self.everyone)) < probability
@@ -179,4 +180,4 @@ class _World:
 
 
 def _sigmoid(x: Floats) -> Floats:
-    return 1 / (1 + np.exp(-x))
+    return np.asarray(1 / (1 + np.exp(-x)))

@@ -2,6 +2,7 @@
 
 import time
 
+from engine.runtime.bundle import Bundle
 from engine.serving.model import ServedModel
 from engine.serving.policy import Blend, Policy
 from engine.serving.recommender import Recommender
@@ -41,11 +42,13 @@ def new_recommender(settings: Settings, stores: Stores) -> Recommender:
     return recommender
 
 
-def load_model(settings: Settings, stores: Stores, version: int) -> ServedModel:
+def served_model(settings: Settings, version: str, bundle: Bundle) -> ServedModel:
     cache_bytes = int(settings.encoding_cache_mb * MEGABYTE)
-    return ServedModel(
-        str(version), stores.bundles.load(version), cache_bytes, settings.exclude_seen
-    )
+    return ServedModel(version, bundle, cache_bytes, settings.exclude_seen)
+
+
+def load_model(settings: Settings, stores: Stores, version: int) -> ServedModel:
+    return served_model(settings, str(version), stores.bundles.load(version))
 
 
 def active_recommender(settings: Settings, stores: Stores) -> Recommender:

@@ -57,20 +57,20 @@ class Settings(BaseSettings):
     recommendations_topic: TopicName | None = None
     dead_letters_topic: TopicName | None = None
     create_topics: bool = True
-    partitions: int = Field(6, ge=1, le=10_000)
-    batch_size: int = Field(2048, ge=1, le=20_000)
-    fetch_wait_ms: int = Field(50, ge=1, le=5000)
+    partitions: int = Field(default=6, ge=1, le=10_000)
+    batch_size: int = Field(default=2048, ge=1, le=20_000)
+    fetch_wait_ms: int = Field(default=50, ge=1, le=5000)
 
     http_host: str = "127.0.0.1"
-    http_port: int = Field(8080, ge=0, le=65_535)
+    http_port: int = Field(default=8080, ge=0, le=65_535)
     log_level: Literal["debug", "info", "warning", "error"] = "info"
 
     backend: Literal["auto", "onnxruntime"] = "auto"
-    list_size: int = Field(20, ge=1, le=MAX_LIST_ITEMS)
+    list_size: int = Field(default=20, ge=1, le=MAX_LIST_ITEMS)
     exclude_seen: bool | None = None
     weights: Weights = Weights()
-    history_cache_mb: float = Field(256, gt=0)
-    encoding_cache_mb: float = Field(768, gt=0)
+    history_cache_mb: float = Field(default=256, gt=0)
+    encoding_cache_mb: float = Field(default=768, gt=0)
 
     @field_validator("events_topics", mode="before")
     @classmethod

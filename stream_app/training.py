@@ -1,24 +1,63 @@
+"""Training on the store."""
+
+import hashlib
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import msgspec
+
 from engine.config import Config
+from engine.log import Log
 from engine.runtime.bundle import Bundle
 from engine.runtime.export import write_bundle
 from engine.serving.model import ServedModel
 from engine.training.pipeline import train
 from engine.training.progress import Progress
+from schemas.errors import StreamrecError
 from schemas.fields import wall_clock_ms
 from stream_app.store.log_reader import read_log
 from stream_app.store.stores import Stores
 
 
-def train_version(stores: Stores, config: Config, progress: Progress) -> int:
-    """Trains on the whole store and registers the result, if it passes its own probes."""
-    model = train(read_log(stores.database, progress), config, wall_clock_ms(), progress)
+def train_bundle(
+    log: Log, config: Config, folder: Path, progress: Progress, checkpoint: Path | None = None
+) -> Bundle:
+    """Writes the bundle into `folder` and reads it back, as a worker would."""
+    model = train(log, config, wall_clock_ms(), progress, checkpoint)
     progress("Exporting", 0)
-    with TemporaryDirectory() as folder:
-        manifest = write_bundle(model, Path(folder))
-        ServedModel("new", Bundle.load(Path(folder)), cache_bytes=0)
-        version = stores.bundles.add(Path(folder), manifest)
+    write_bundle(model, folder)
+    bundle = Bundle.load(folder)
     progress("Exporting", 1)
+    return bundle
+
+
+def train_version(
+    home: Path, stores: Stores, config: Config, progress: Progress, resume: bool = False
+) -> int:
+    """Trains on the store and registers the result, if it passes its own probes.
+
+    A checkpoint is named after its config and its last event, so that `resume` reads the same
+    events however the store has grown.
+    """
+    checkpoints = home / "checkpoints"
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    name = hashlib.blake2b(msgspec.json.encode(config), digest_size=8).hexdigest()
+    interrupted = [
+        int(path.stem.removeprefix(f"{name}-")) for path in checkpoints.glob(f"{name}-*.pt")
+    ]
+    if resume and not interrupted:
+        raise StreamrecError(
+            f"{checkpoints} has no interrupted run with this preset and these settings"
+        )
+    last = max(interrupted) if resume else stores.events.last_arrival()
+
+    log = read_log(stores.database, progress, last)
+    with TemporaryDirectory() as folder:
+        bundle = train_bundle(
+            log, config, Path(folder), progress, checkpoints / f"{name}-{last}.pt"
+        )
+        ServedModel("new", bundle, cache_bytes=0)
+        version = stores.bundles.add(Path(folder), bundle.manifest)
+    for finished in {*interrupted, last}:
+        (checkpoints / f"{name}-{finished}.pt").unlink(missing_ok=True)
     return version

@@ -99,4 +99,5 @@ class StepAttention(_CacheFiller):
             [query @ keys.transpose(2, 3) + self.bias, query @ key.transpose(2, 3)], -1
         )
         earlier, own = torch.softmax(logits, -1).split([self.config.window, 1], -1)
-        return earlier @ values + own * value
+        attended: Tensor = earlier @ values + own * value
+        return attended

@@ -57,12 +57,12 @@ class RankGraph(nn.Module):
         match_items: Tensor,
         match_contexts: Tensor,
         match_similarities: Tensor,
-        match_summary: Tensor,
+        signals: Tensor,
         item_vectors: Tensor,
         esu_vectors: Tensor,
         item_statistics: Tensor,
     ) -> tuple[Tensor]:
-        matches = Matches(match_items, match_contexts, match_similarities, match_summary)
+        matches = Matches(match_items, match_contexts, match_similarities, signals)
         next_logits, corrections = self.ranker.sequence(
             user_vectors, counts, candidates, matches, item_vectors, esu_vectors
         )

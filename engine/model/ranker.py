@@ -15,12 +15,12 @@ USER_FEATURES = features.USER_COUNTS + 7
 
 
 class Matches(NamedTuple):
-    """What the GSU found. Items and contexts are indices: [batch, candidates, events]."""
+    """What the search found. Items and contexts are indices: [batch, candidates, events]."""
 
     items: Tensor
     contexts: Tensor
     similarities: Tensor
-    summary: Tensor  # [batch, candidates, MATCH_SUMMARY]
+    signals: Tensor  # [batch, candidates, SIGNALS]
 
 
 def describe_user(counts: Tensor) -> Tensor:
@@ -90,11 +90,13 @@ class SequenceTower(nn.Module):
         self.esu = ExactSearchUnit(config.ranker)
         self.dropout = nn.Dropout(0.1)
         self.from_vectors = nn.Linear((config.ranker.heads + 1) * width, hidden)
-        self.from_signals = nn.Linear(features.MATCH_SUMMARY + 1, hidden, bias=False)
+        self.from_signals = nn.Linear(features.SIGNALS + 1, hidden, bias=False)
+        self.direct = nn.Linear(features.SIGNALS + 1, 1 + len(TASKS), bias=False)
         self.from_length = nn.Linear(1, hidden, bias=False)
         self.out = nn.Linear(hidden, 1 + len(TASKS))
         self.elsewhere = nn.Linear(3, 1)
         nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.direct.weight)
         nn.init.zeros_(self.elsewhere.weight)
 
     def project(self, item_vectors: Tensor) -> Tensor:
@@ -121,12 +123,14 @@ class SequenceTower(nn.Module):
         attended = self.esu(items, events, matches.contexts, matches.similarities)
         vectors = torch.cat([attended, items * self.user(user_vectors).unsqueeze(1)], -1)
         length = torch.log1p(counts[:, features.TAKE_UPS, None]) / 4
+        signals = torch.cat([matches.signals, affinity / 2], -1)
         hidden = (
             self.from_vectors(self.dropout(vectors))
-            + self.from_signals(torch.cat([matches.summary, affinity / 2], -1))
+            + self.from_signals(signals)
             + self.from_length(length).unsqueeze(1)
         )
-        correction, tasks = self.out(nn.functional.silu(hidden)).split([1, len(TASKS)], -1)
+        corrections = self.out(nn.functional.silu(hidden)) + self.direct(signals)
+        correction, tasks = corrections.split([1, len(TASKS)], -1)
 
         padding = torch.where(candidates == features.UNKNOWN, MASKED, 0.0)
         affinity = affinity.squeeze(2)

@@ -11,7 +11,7 @@ class RankInputs(NamedTuple):
     match_items: Ints  # [users, candidates, events]
     match_contexts: Ints
     match_similarities: Floats
-    match_summary: Floats  # [users, candidates, MATCH_SUMMARY]
+    signals: Floats  # [users, candidates, SIGNALS]
 
 
 class Backend(Protocol):

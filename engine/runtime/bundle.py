@@ -51,21 +51,37 @@ class Manifest(msgspec.Struct):
     checksums: dict[str, str]
 
 
-class Tables(NamedTuple):
+class SearchTables(NamedTuple):
     """A row for each item, frozen at training."""
+
+    item_vectors: Floats
+    neighbours: Ints
+    neighbour_similarities: Ints
+    successors: Ints
+    successor_shares: Floats
+
+
+class RankTables(NamedTuple):
+    """The rank graph's inputs that stay the same, a row for each item."""
 
     item_vectors: Floats
     esu_vectors: Floats
     item_statistics: Floats
-    neighbours: Ints
-    neighbour_similarities: Ints
 
-    def for_ranking(self) -> dict[str, Array]:
-        return {
-            "item_vectors": self.item_vectors,
-            "esu_vectors": self.esu_vectors,
-            "item_statistics": self.item_statistics,
-        }
+
+class Tables(NamedTuple):
+    search: SearchTables
+    rank: RankTables
+
+    @classmethod
+    def of(cls, arrays: dict[str, Array]) -> "Tables":
+        return cls(
+            SearchTables(*(arrays[name] for name in SearchTables._fields)),
+            RankTables(*(arrays[name] for name in RankTables._fields)),
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        return self.search._asdict() | self.rank._asdict()
 
 
 @dataclass(frozen=True)
@@ -85,7 +101,7 @@ class Bundle:
         return cls(
             manifest,
             Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
-            Tables(**load_file(folder / TABLES)),
+            Tables.of(load_file(folder / TABLES)),
             {graph: (folder / f"{graph}.onnx").read_bytes() for graph in GRAPHS},
             load_file(folder / PROBES),
             ItemIndex.load(folder / INDEX, config.model.width) if indexed else None,

@@ -21,7 +21,7 @@ from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime import bundle
 from engine.runtime.backend import RankInputs
-from engine.runtime.bundle import Facts, Manifest, Tables
+from engine.runtime.bundle import Facts, Manifest, RankTables, Tables
 from engine.runtime.probes import PROBE_USERS
 from engine.serving.index import ItemIndex
 from engine.vocabulary import Names
@@ -56,10 +56,10 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     for name, inputs in _example_inputs(model, probes).items():
         _export(name, graphs[name], inputs, folder)
     (folder / bundle.WEIGHTS).write_bytes(safetensors.torch.save(network.state_dict()))
-    (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables._asdict()))
+    (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables.arrays()))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
     (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
-    ItemIndex.build(model.tables.item_vectors).save(folder / bundle.INDEX)
+    ItemIndex.build(model.tables.rank.item_vectors).save(folder / bundle.INDEX)
 
     checksums = {name: bundle.checksum(folder / name) for name in bundle.FILES}
     manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
@@ -85,11 +85,11 @@ def _export(graph: str, module: nn.Module, inputs: dict[str, Array], folder: Pat
 
 
 def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
-    if name in Tables._fields:
+    if name in RankTables._fields:
         return {0: "items"}
     if name == "cache":
         return {0: "cache_rows"}
-    if name.startswith("match_") or name in ("candidates", "scores"):
+    if name.startswith("match_") or name in ("candidates", "signals", "scores"):
         return {0: "users", 1: "candidates"}
     if graph == "prefill" and name in ("tokens", "positions"):
         return {0: "users", 1: "tokens"}
@@ -101,7 +101,7 @@ def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
 def _example_inputs(model: TrainedModel, probes: dict[str, Array]) -> dict[str, dict[str, Array]]:
     """One user fewer than the probes have, so that they catch a size fixed by the trace."""
     tokens, positions = probes["tokens"][1:], probes["positions"][1:]
-    items = {"item_vectors": model.tables.item_vectors}
+    items = {"item_vectors": model.tables.rank.item_vectors}
     cache = np.zeros(model.config.model.cache_shape(len(tokens)), np.float16)
     return {
         "prefill": {"tokens": tokens[:, 1:], "positions": positions[:, 1:], **items},
@@ -113,7 +113,7 @@ def _example_inputs(model: TrainedModel, probes: dict[str, Array]) -> dict[str, 
             **items,
         },
         "rank": {name: probes[name][1:] for name in RankInputs._fields}
-        | model.tables.for_ranking(),
+        | model.tables.rank._asdict(),
     }
 
 
@@ -121,12 +121,12 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
     """Random inputs, with the outputs of a fresh pass that uses no cache."""
     config, network = model.config, model.network
     random = np.random.default_rng(0)
-    items, length = len(model.tables.item_vectors), config.model.reach() + 1
+    items, length = len(model.tables.rank.item_vectors), config.model.reach() + 1
     limits = (items, f.TOKEN_TYPES, f.GAP_BUCKETS)
     tokens = random.integers(0, limits, (PROBE_USERS, length, 3), np.int32)
     positions = np.tile(np.arange(length, dtype=np.int32), (PROBE_USERS, 1))
     vectors = network.encoder(
-        torch.from_numpy(model.tables.item_vectors[tokens[..., f.TOKEN_ITEM]]),
+        torch.from_numpy(model.tables.rank.item_vectors[tokens[..., f.TOKEN_ITEM]]),
         torch.from_numpy(tokens),
         torch.from_numpy(positions),
         FreshAttention(config.model),
@@ -143,10 +143,10 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
         random.integers(0, items, matches, np.int32),
         random.integers(0, np.prod(f.CONTEXT_SHAPE), matches, np.int32),
         random.random(matches, np.float32),
-        random.random((*matches[:2], f.MATCH_SUMMARY), np.float32),
+        random.random((*matches[:2], f.SIGNALS), np.float32),
     )._asdict()
     rank = serving_graphs(network.encoder, network.ranker)["rank"]
-    (scores,) = rank(**_tensors(inputs | model.tables.for_ranking()))
+    (scores,) = rank(**_tensors(inputs | model.tables.rank._asdict()))
     return inputs | {
         "tokens": tokens,
         "positions": positions,

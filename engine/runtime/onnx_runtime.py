@@ -20,7 +20,7 @@ class OnnxRuntimeBackend:
             )
             for graph in GRAPHS
         }
-        self._tables = bundle.tables
+        self._tables = bundle.tables.rank
         self._config = config = bundle.manifest.config.model
         self.slots = slots
         # Pages of a zeroed array take no memory until a slot is used.
@@ -36,7 +36,7 @@ class OnnxRuntimeBackend:
 
     def rank(self, inputs: RankInputs) -> Floats:
         scores: Floats
-        (scores,) = self._sessions["rank"].run(None, inputs._asdict() | self._tables.for_ranking())
+        (scores,) = self._sessions["rank"].run(None, inputs._asdict() | self._tables._asdict())
         return scores
 
     def _encode(

@@ -119,7 +119,7 @@ class EncodingCache:
                 latest = encoding.state.tokens[max(0, length - width) : length, :TOKEN_MINUTE]
                 tokens[row, -len(latest) :] = latest
             lengths = np.array([[encoding.encoded] for encoding in group], np.int32)
-            positions = lengths + np.arange(-width, 0, dtype=np.int32)
+            positions = np.add(lengths, np.arange(-width, 0), dtype=np.int32)
             slots = np.array([encoding.slot for encoding in group], np.int32)
             self._vectors[slots] = self._backend.prefill(tokens, positions, slots)
 

@@ -5,52 +5,83 @@ that the user has taken. So its cost does not grow with the history.
 """
 
 import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from engine import features as f
 from engine.arrays import Floats, Ints, compiled
-from engine.serving.item_set import ABSENT, LATEST_TOKEN, TIMES, find, may_hold
+from engine.serving.item_set import ABSENT, ITEM, LATEST_TOKEN, TIMES, find, may_hold
 from engine.serving.user_state import UserState
 
-SIMILARITY_STEPS = 255
+_SIMILARITY_STEPS = 255
+_NO_BITS = np.zeros(1, np.uint8)
 _TYPES, _EVENT_AGES, _TIME_AGES = f.CONTEXT_SHAPE[1:]
 _HALF_HOUR, _DAY, _MONTH = 30, 24 * 60, 30 * 24 * 60
 
 
-class Matches(NamedTuple):
-    items: Ints  # [users, candidates, events]
-    contexts: Ints
-    similarities: Floats
-    summary: Floats  # [users, candidates, MATCH_SUMMARY]
+def directions(item_vectors: Floats) -> Floats:
+    """Items are alike by the cosine of their vectors, measured from the catalogue's mean."""
+    centred = item_vectors - item_vectors[1:].mean(0)
+    unit: Floats = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
+    return unit
+
+
+def as_bytes(cosines: Floats) -> Ints:
+    return np.asarray(np.round(cosines.clip(0, 1) * _SIMILARITY_STEPS), np.uint8)
+
+
+class Related(NamedTuple):
+    """Items that are like each candidate, the most similar first."""
+
+    items: Ints  # [lists, items]
+    similarities: Ints
+    list_of: Ints  # for each candidate
+
+
+class NeighbourLists:
+    def __init__(self, neighbours: Ints, similarities: Ints) -> None:
+        self._lists = (neighbours, similarities)
+
+    def __call__(self, state: UserState, candidates: Ints) -> Related:
+        return Related(*self._lists, candidates)
+
+
+class ExactScan:
+    """Compares each candidate with all the user's items, so its cost grows with the history."""
+
+    def __init__(self, item_vectors: Floats, events: int) -> None:
+        self._directions, self._events = directions(item_vectors), events
+
+    def __call__(self, state: UserState, candidates: Ints) -> Related:
+        taken = np.setdiff1d(state.table[:, ITEM], [f.UNKNOWN]).astype(np.int32)
+        cosines = self._directions[candidates] @ self._directions[taken].T
+        cosines[candidates[:, None] == taken] = -2
+        best = np.argsort(-cosines, axis=1, kind="stable")[:, : self._events]
+        items = np.where(taken[best] == candidates[:, None], f.UNKNOWN, taken[best])
+        similarities = as_bytes(np.take_along_axis(cosines, best, 1))
+        return Related(items, similarities, np.arange(len(candidates), dtype=np.int32))
 
 
 class GeneralSearchUnit:
-    def __init__(self, neighbours: Ints, similarities: Ints, events: int) -> None:
-        """Both arrays are [items, neighbours], the most similar first."""
-        self._neighbours, self._similarities, self._events = neighbours, similarities, events
+    def __init__(self, related: NeighbourLists | ExactScan, searches: bool = True) -> None:
+        """One that does not search finds only the latest events."""
+        self._related, self._searches = related, searches
 
-    def search(self, states: Sequence[UserState], candidates: Ints) -> Matches:
-        matches = self.no_matches(*candidates.shape)
-        for row, state in enumerate(states):
-            self.search_into(matches, row, state, candidates)
-        return matches
-
-    def no_matches(self, users: int, candidates: int) -> Matches:
-        shape = (users, candidates, self._events)
-        return Matches(
-            np.zeros(shape, np.int32),
-            np.zeros(shape, np.int32),
-            np.zeros(shape, np.float32),
-            np.zeros((users, candidates, f.MATCH_SUMMARY), np.float32),
-        )
-
-    def search_into(self, matches: Matches, row: int, state: UserState, candidates: Ints) -> None:
-        if state.length:
-            user = (state.tokens, state.length, state.table, state.bits)
-            _search(*user, self._neighbours, self._similarities, candidates, row, *matches)
+    def search(
+        self,
+        state: UserState,
+        row: int,
+        candidates: Ints,
+        items: Ints,
+        contexts: Ints,
+        similarities: Floats,
+        signals: Floats,
+    ) -> None:
+        """Fills in one row of the arrays that follow `candidates`."""
+        user = (state.tokens, state.length, state.table, state.bits if self._searches else _NO_BITS)
+        related = self._related(state, candidates[row])
+        _search(*user, *related, candidates, row, items, contexts, similarities, signals)
 
 
 @compiled
@@ -93,6 +124,7 @@ def _search(
     bits: Ints,
     neighbours: Ints,
     neighbour_similarities: Ints,
+    list_of: Ints,
     candidates: Ints,
     row: int,
     items: Ints,
@@ -103,11 +135,11 @@ def _search(
     events = items.shape[2]
     recent_items, recent_contexts = _recent(tokens, length, events)
     for column in range(candidates.shape[1]):
-        candidate = candidates[row, column]
+        candidate, own_list = candidates[row, column], list_of[column]
         found, times, best, total, lately = 0, 0, 0.0, 0.0, 0.0
         # The candidate itself stands before its first neighbour.
         for rank in range(-1, neighbours.shape[1]):
-            item = neighbours[candidate, rank] if rank >= 0 else candidate
+            item = neighbours[own_list, rank] if rank >= 0 else candidate
             if not may_hold(bits, item):
                 continue
             place = find(table, item)
@@ -118,7 +150,7 @@ def _search(
                 relation, similarity, times = f.ITSELF, 1.0, table[place, TIMES]
             else:
                 relation = f.NEIGHBOUR
-                similarity = neighbour_similarities[candidate, rank] / SIMILARITY_STEPS
+                similarity = neighbour_similarities[own_list, rank] / _SIMILARITY_STEPS
                 best, total = max(best, similarity), total + similarity
                 lately += similarity / (length - token)
             items[row, column, found] = item
@@ -128,7 +160,7 @@ def _search(
             if found == events:
                 break
         signals = (math.log1p(times), found / events, 2 * best, total / 2, 2 * lately)
-        for signal in range(f.MATCH_SUMMARY):
+        for signal in range(f.MATCH_SIGNALS):
             summary[row, column, signal] = signals[signal]
 
         # A short or sparse history has few matches, so the latest events fill up.

@@ -6,7 +6,7 @@ import hnswlib
 import numpy as np
 
 from engine.arrays import Floats, Ints
-from engine.serving.gsu import SIMILARITY_STEPS
+from engine.serving.gsu import as_bytes, directions
 
 _LINKS = 16
 _BUILD_EFFORT = 100
@@ -48,12 +48,12 @@ class ItemIndex:
 
 def neighbour_lists(vectors: Floats, count: int) -> tuple[Ints, Ints]:
     """Each item's most similar other items by cosine, and the similarities in bytes."""
-    directions = vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-9)
-    index = ItemIndex.build(directions)
+    unit = directions(vectors)
+    index = ItemIndex.build(unit)
     neighbours = np.zeros((len(vectors), count), np.int32)
     similarities = np.zeros((len(vectors), count), np.uint8)
     for start in range(1, len(vectors), 4096):
-        queries = directions[start : start + 4096]
+        queries = unit[start : start + 4096]
         wanted = min(count + 1, len(vectors) - 1)
         while (found := index.search(queries, wanted, threads=-1)) is None:
             wanted //= 2
@@ -62,6 +62,5 @@ def neighbour_lists(vectors: Floats, count: int) -> tuple[Ints, Ints]:
         others = np.argsort(itself, axis=1, kind="stable")[:, : wanted - 1]
         block = np.s_[start : start + len(queries), : wanted - 1]
         neighbours[block] = np.take_along_axis(items, others, 1)
-        cosines = np.take_along_axis(products, others, 1).clip(0, 1)
-        similarities[block] = np.round(cosines * SIMILARITY_STEPS)
+        similarities[block] = as_bytes(np.take_along_axis(products, others, 1))
     return neighbours, similarities

@@ -2,16 +2,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Floats
 from engine.features import CLICK, NOT_WATCHED
 from engine.runtime.backend import RankInputs
 from engine.runtime.bundle import Bundle
 from engine.runtime.onnx_runtime import OnnxRuntimeBackend
 from engine.runtime.probes import PROBE_USERS, check_probes
 from engine.serving.cache import Encoding, EncodingCache
-from engine.serving.gsu import GeneralSearchUnit
 from engine.serving.history import History
-from engine.serving.retrieval import Retrieval
+from engine.serving.search import Found, Search
 
 _USERS_AT_ONCE = 64
 
@@ -22,32 +21,26 @@ class ServedModel:
     def __init__(
         self, version: str, bundle: Bundle, cache_bytes: int, exclude_seen: bool | None = None
     ) -> None:
-        config, tables = bundle.manifest.config, bundle.tables
+        self.config = config = bundle.manifest.config
         self.version, self.facts, self.vocabulary = (
             version,
             bundle.manifest.facts,
             bundle.vocabulary,
         )
-        self.candidates = config.retrieval.candidates
         self.exclude_seen = self.facts.exclude_seen if exclude_seen is None else exclude_seen
         self.slots = max(PROBE_USERS, cache_bytes // config.model.slot_bytes)
         self.users_at_once = min(_USERS_AT_ONCE, self.slots)
         self._backend = OnnxRuntimeBackend(bundle, self.slots)
         check_probes(self._backend, bundle.probes)
         self.cache = EncodingCache(self._backend, config.model, bundle.vocabulary, cache_bytes)
-        self.retrieval = Retrieval(tables.item_vectors, bundle.index, self.exclude_seen)
-        self._gsu = GeneralSearchUnit(
-            tables.neighbours, tables.neighbour_similarities, config.gsu.events
-        )
+        self.search = Search(bundle.tables.search, bundle.index, config, self.exclude_seen)
         self._compile_loops()
 
-    def rank(self, encodings: Sequence[Encoding], vectors: Floats, candidates: Ints) -> Floats:
-        """The GSU, the ESU and the heads."""
-        states = [encoding.state for encoding in encodings]
-        counts = np.array([state.counts for state in states], np.float32)
+    def rank(self, encodings: Sequence[Encoding], vectors: Floats, found: Found) -> Floats:
+        """The ESU and the heads."""
+        counts = np.array([encoding.state.counts for encoding in encodings], np.float32)
         profiles = np.array([encoding.profile for encoding in encodings])
-        matches = self._gsu.search(states, candidates)
-        return self._backend.rank(RankInputs(vectors, counts, profiles, candidates, *matches))
+        return self._backend.rank(RankInputs(vectors, counts, profiles, *found))
 
     def warm(self, histories: Sequence[History]) -> None:
         """Encodes users ahead of their next event. The last are kept longest."""
@@ -60,4 +53,4 @@ class ServedModel:
         """numba compiles on first use, which must not be a real user's event."""
         rows = np.array([[CLICK, 0, NOT_WATCHED]], np.int64)
         encodings, vectors = self.cache.update([History("", self.vocabulary.names.items[:1], rows)])
-        self.rank(encodings, vectors, self.retrieval.candidates([encodings[0].state], vectors, 1))
+        self.rank(encodings, vectors, self.search.retrieve([encodings[0].state], vectors, 2))

@@ -26,7 +26,7 @@ class Recommender:
     def set_unavailable(self, item_ids: Set[str]) -> None:
         self._unavailable = item_ids
         if self.model:
-            self.model.retrieval.ban(self.model.vocabulary.items(list(item_ids)))
+            self.model.search.retrieval.ban(self.model.vocabulary.items(list(item_ids)))
 
     def recommend(self, histories: Sequence[History], k: int) -> list[Recommendation]:
         """A list for each of some distinct users, in their order."""
@@ -48,7 +48,9 @@ class Recommender:
         scored: list[TaskScores] = []
         for start in range(0, len(item_ids), _SCORED_AT_ONCE):
             chunk = item_ids[start : start + _SCORED_AT_ONCE]
-            scores = model.rank(encodings, vectors, model.vocabulary.items(chunk)[None])
+            found = model.search.blank(model.vocabulary.items(chunk)[None])
+            model.search.fill(found, 0, encodings[0].state)
+            scores = model.rank(encodings, vectors, found)
             columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
             scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)
         return scored
@@ -59,10 +61,12 @@ class Recommender:
         facts = model.facts
         encodings, vectors = model.cache.update(histories)
         states = [encoding.state for encoding in encodings]
-        candidates = model.retrieval.candidates(states, vectors, max(k, model.candidates))
-        scores = model.rank(encodings, vectors, candidates)
+        found = model.search.retrieve(states, vectors, max(k, model.config.retrieval.candidates))
+        scores = model.rank(encodings, vectors, found)
         blended = self.policy.blend.apply(scores, facts.tasks)
-        lists = ranked_lists(candidates, scores, blended, model.vocabulary.item_ids, facts.tasks, k)
+        lists = ranked_lists(
+            found.candidates, scores, blended, model.vocabulary.item_ids, facts.tasks, k
+        )
         for history, items in zip(histories, lists, strict=True):
             yield Recommendation(
                 history.user_id,

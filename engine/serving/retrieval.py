@@ -45,6 +45,17 @@ class Retrieval:
                 self._choose(states[row], self._all_items, scores, chosen[row])
         return chosen
 
+    def mix_in(
+        self, state: UserState, items: Ints, scores: Floats, count: int, candidates: Ints
+    ) -> None:
+        """Makes sure that the best few of other `items` are candidates, in place of the last."""
+        if count := min(count, len(candidates) // 2):
+            _mix_in(self.best(state, items, scores, count), candidates)
+
+    def best(self, state: UserState, items: Ints, scores: Floats, count: int) -> Ints:
+        chosen = np.zeros(count, np.int32)
+        return chosen[: self._choose(state, items, scores, chosen)]
+
     def _choose(self, state: UserState, items: Ints, scores: Floats, chosen: Ints) -> int:
         user = (state.tokens, state.length, state.table, state.bits)
         return _best_allowed(*user, self._exclude_seen, self._banned, items, scores, chosen)
@@ -86,3 +97,13 @@ def _best_allowed(
         if found == count:
             bar = best[count - 1]
     return found
+
+
+@compiled
+def _mix_in(items: Ints, candidates: Ints) -> None:
+    last = len(candidates) - 1
+    for item in items:
+        if item not in candidates:
+            while candidates[last] in items:
+                last -= 1
+            candidates[last] = item

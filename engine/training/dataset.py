@@ -19,6 +19,7 @@ _REPEATS_MATTER_ABOVE = 0.05
 @dataclass(frozen=True)
 class Dataset:
     catalogue: Catalogue
+    user_ids: list[str]
     profiles: Ints  # [users, MAX_ATTRIBUTES]
     starts: Ints  # [users + 1]: where each user's events begin
     # A value for each event:
@@ -26,6 +27,7 @@ class Dataset:
     items: Ints
     rows: Ints
     order: Ints  # its rank in the whole log, by time and arrival
+    arrivals: Ints  # its row in the log
 
     @classmethod
     def of(cls, log: Log) -> "Dataset":
@@ -33,7 +35,8 @@ class Dataset:
         vocabulary = catalogue.vocabulary
         indices = pl.DataFrame({"item_id": vocabulary.names.items}).with_row_index("item", offset=1)
         events = (
-            log.events.sort("timestamp", maintain_order=True)
+            log.events.with_row_index("arrival")
+            .sort("timestamp", maintain_order=True)
             .with_row_index("order")
             .join(indices, on="item_id")
             .sort("user_id", "order")
@@ -48,12 +51,14 @@ class Dataset:
         lengths = runs["len"].to_numpy().astype(np.int64)
         return cls(
             catalogue,
+            runs["value"].to_list(),
             profiles,
             np.concatenate([[0], np.cumsum(lengths)]),
             np.repeat(np.arange(len(runs), dtype=np.int32), lengths),
             events["item"].to_numpy().astype(np.int32),
             np.array(rows.to_numpy(), np.int64, order="C"),
             events["order"].to_numpy().astype(np.int64),
+            events["arrival"].to_numpy().astype(np.int64),
         )
 
     @property
@@ -96,6 +101,11 @@ class Dataset:
             own = slice(*self.token_starts[user : user + 2])
             tokens[own] = state.tokens[: state.length, : f.TOKEN_MINUTE]
         return tokens
+
+    def cuts_after(self, earlier: Flags) -> Ints:
+        """For each user, the first event that is not among the `earlier` ones."""
+        cuts: Ints = self.starts[:-1] + np.bincount(self.users[earlier], minlength=self.user_count)
+        return cuts
 
     def empty_state(self, user: int) -> UserState:
         return UserState(int(self.starts[user + 1] - self.starts[user]), self.item_count)

@@ -2,6 +2,7 @@
 
 import copy
 import math
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -12,16 +13,17 @@ from engine.config import Config
 from engine.features import TOKEN_ITEM
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
+from engine.training.checkpoint import Checkpoint
 from engine.training.contexts import vectors_at
 from engine.training.dataset import Dataset
-from engine.training.encoder_steps import EncoderSteps
+from engine.training.encoder_steps import EncoderSteps, Pace
 from engine.training.progress import Progress
 from engine.training.schedule import Schedule
+from engine.training.scheduled_sampling import sampling_rate
 from engine.training.softmax import Softmax
 from engine.training.windows import Spans
 
 _VALIDATION_EXAMPLES = 8_000
-_NOISE = 0.01  # an earlier epoch must be this much better than the last to replace it
 
 
 class EncoderFit:
@@ -40,24 +42,44 @@ class EncoderFit:
         ]
         self.epochs = 0
 
-    def fit(self, progress: Progress) -> None:
-        training = self._config.training
-        spans = self._spans_before(self._cuts)
-        affordable = max(1, round(training.max_tokens / spans.tokens))
-        schedule = Schedule.of(min(training.max_epochs, affordable))
+    def fit(self, progress: Progress, checkpoint: Checkpoint) -> None:
+        spans, optimisers = self._spans_before(self._cuts), self._steps.optimiser.parts
+        schedule = Schedule.of(self._config.training.epochs_for(spans.tokens))
+        best = self._modules.state_dict()
+        if saved := checkpoint.load():
+            schedule, self.epochs, best = (
+                Schedule(**saved["schedule"]),
+                saved["epochs"],
+                saved["best"],
+            )
+            self._modules.load_state_dict(saved["weights"])
+            for optimiser, state in zip(optimisers, saved["optimisers"], strict=True):
+                optimiser.load_state_dict(state)
 
-        def rate(part: float) -> float:
-            progress("Training the encoder", (self.epochs + part) / schedule.epochs)
-            return schedule.rate(self.epochs + part)
+        def pace(part: float) -> Pace:
+            done = (self.epochs + part) / schedule.epochs
+            progress("Training the encoder", done)
+            return Pace(
+                schedule.rate(self.epochs + part),
+                sampling_rate(self._config.scheduled_sampling, done),
+            )
 
         while self.epochs < schedule.epochs:
-            self._steps.epoch(spans, self._cuts, self._random(1, self.epochs), rate)
+            self._steps.epoch(spans, self._cuts, self._random(1, self.epochs), pace)
             self.epochs += 1
-            quality = self.validate()
-            schedule.observe(self.epochs, quality)
+            schedule.observe(self.epochs, self.validate())
             if not schedule.stalled:
                 best = copy.deepcopy(self._modules.state_dict())
-        if quality < (1 - _NOISE) * schedule.best_quality:
+            checkpoint.save(
+                {
+                    "schedule": asdict(schedule),
+                    "epochs": self.epochs,
+                    "best": best,
+                    "weights": self._modules.state_dict(),
+                    "optimisers": [optimiser.state_dict() for optimiser in optimisers],
+                }
+            )
+        if schedule.overfitted:
             self._modules.load_state_dict(best)
         progress("Training the encoder", 1)
 
@@ -73,13 +95,13 @@ class EncoderFit:
         recent = Spans(starts[cuts <= spans.ends], spans.ends[cuts <= spans.ends])
         epochs = math.ceil(training.final_share * self.epochs)
 
-        def rate(epoch: int, part: float) -> float:
+        def pace(epoch: int, part: float) -> Pace:
             done = (epoch + part) / epochs
             progress("Learning the newest events", done)
-            return training.final_rate * (1 - done)
+            return Pace(training.final_rate * (1 - done), self._config.scheduled_sampling.rate)
 
         for epoch in range(epochs):
-            self._steps.epoch(recent, ends, self._random(2, epoch), partial(rate, epoch))
+            self._steps.epoch(recent, ends, self._random(2, epoch), partial(pace, epoch))
         progress("Learning the newest events", 1)
 
     def validate(self) -> float:

@@ -1,6 +1,8 @@
 """One pass of next-item training over some spans of tokens."""
 
 from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -14,11 +16,26 @@ from engine.model.items import ItemEmbedding
 from engine.training.contexts import encode
 from engine.training.dataset import Dataset
 from engine.training.optimiser import Optimiser
+from engine.training.scheduled_sampling import feed_own_predictions
 from engine.training.softmax import ColumnSampler, Softmax
 from engine.training.windows import Batch, Spans, batches, random_windows
 
 _UNKNOWN_RATE = 0.005  # inputs hidden, so that the unknown item gets a useful vector
 _LOOKAHEAD = 3
+
+
+class Pace(NamedTuple):
+    rate: float  # a factor on the learning rate
+    sampling_rate: float  # the share of inputs that the model's own predictions replace
+
+
+def _wants_bfloat16(precision: str, device: torch.device) -> bool:
+    """Without instructions for it, bfloat16 is several times slower than float32."""
+    if precision != "auto":
+        return precision == "bfloat16"
+    if device.type == "cuda":
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return any(map(torch.cpu.get_capabilities().get, ("avx512_bf16", "amx_bf16")))
 
 
 class EncoderSteps:
@@ -28,6 +45,7 @@ class EncoderSteps:
         self._items, self._encoder, self._data = items, encoder, data
         self._config = config.training
         self._device = items.content.device
+        self._mixed_precision = _wants_bfloat16(config.training.precision, self._device)
         self.sampler = ColumnSampler(data, config.training)
         self.optimiser = Optimiser(items, encoder, config.training)
 
@@ -36,19 +54,24 @@ class EncoderSteps:
         spans: Spans,
         visible_until: Ints,
         random: np.random.Generator,
-        rate_at: Callable[[float], float],
+        pace: Callable[[float], Pace],
     ) -> None:
         """`visible_until` is each user's first token that must not be a target."""
         assert self._config.batch_tokens
+        torch.manual_seed(random.integers(2**31))
         self._encoder.train()
         windows = random_windows(spans, self._encoder.config.window, random)
         total, done = windows.tokens, 0
-        for batch in batches(windows, self._config.batch_tokens, random):
-            self._backward(batch, visible_until, random)
-            self.optimiser.step(rate_at(done / total))
+        for number, batch in enumerate(batches(windows, self._config.batch_tokens, random), 1):
+            rate, sampling_rate = pace(done / total)
+            self._backward(batch, visible_until, sampling_rate, random)
             done += int(batch.real.sum())
+            if number % self._config.accumulation == 0 or done == total:
+                self.optimiser.step(rate)
 
-    def _backward(self, batch: Batch, visible_until: Ints, random: np.random.Generator) -> None:
+    def _backward(
+        self, batch: Batch, visible_until: Ints, sampling_rate: float, random: np.random.Generator
+    ) -> None:
         tokens = batch.tokens[batch.real]
         targets, weights = self._targets(tokens, visible_until)
         columns = self.sampler(targets[:, 0], random)
@@ -58,12 +81,14 @@ class EncoderSteps:
         softmax = Softmax(self._data, columns, column_vectors)
 
         inputs = self._data.tokens[batch.tokens]
-        inputs[random.random(batch.real.shape) < _UNKNOWN_RATE, TOKEN_ITEM] = UNKNOWN
-        vectors = self._encode(inputs, column_vectors)[self._tensor(batch.real)]
-        gradients = softmax.gradients(vectors, tokens, targets, weights)
-        torch.autograd.backward(
-            [vectors, column_vectors], [gradient / len(tokens) for gradient in gradients]
-        )
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed_precision):
+            encoded = partial(self._encode, column_vectors=column_vectors)
+            feed_own_predictions(inputs, batch, self._data, encoded, softmax, sampling_rate, random)
+            inputs[random.random(batch.real.shape) < _UNKNOWN_RATE, TOKEN_ITEM] = UNKNOWN
+            vectors = encoded(inputs)[self._tensor(batch.real)].float()
+            gradients = softmax.gradients(vectors, tokens, targets, weights)
+        share = 1 / (len(tokens) * self._config.accumulation)
+        torch.autograd.backward([vectors, column_vectors], [share * each for each in gradients])
 
     def _encode(self, inputs: Ints, column_vectors: Tensor) -> Tensor:
         tokens = self._tensor(inputs)
@@ -76,7 +101,7 @@ class EncoderSteps:
 
     def _targets(self, tokens: Ints, visible_until: Ints) -> tuple[Ints, Floats]:
         """The next other item, and with a little weight the few after it."""
-        data, share = self._data, self._config.lookahead
+        data, share = self._data, self._config.lookahead or 0
         later = np.searchsorted(data.predictable, tokens, "right")[:, None]
         later = later + np.arange(1 + _LOOKAHEAD if share else 1)
         target_tokens = data.predictable[np.minimum(later, len(data.predictable) - 1)]

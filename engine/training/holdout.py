@@ -24,9 +24,7 @@ def hold_out(data: Dataset, examples: TaskExamples, limit: int, seed: int) -> In
 def _by_time(data: Dataset, examples: TaskExamples, limit: int) -> Ints:
     """A cut that depended on outcomes, as one by take-ups does, would bias the heads' rates."""
     held = max(1, min(limit, int(_IMPRESSION_SHARE * len(examples))))
-    earlier = data.order < np.sort(examples.order)[-held]
-    cuts: Ints = data.starts[:-1] + np.bincount(data.users[earlier], minlength=data.user_count)
-    return cuts
+    return data.cuts_after(data.order < np.sort(examples.order)[-held])
 
 
 def _by_user(data: Dataset, limit: int, random: np.random.Generator) -> Ints:

@@ -32,18 +32,19 @@ class TaskExamples:
         return len(self.users)
 
     def take(self, chosen: Ints | Flags) -> "TaskExamples":
-        fields = (self.users, self.items, self.until, self.order, self.labels)
-        return TaskExamples(self.given, *(field[chosen] for field in fields))
+        users, items, until, order = (
+            each[chosen] for each in (self.users, self.items, self.until, self.order)
+        )
+        return TaskExamples(self.given, users, items, until, order, self.labels[chosen])
 
     @property
     def tasks(self) -> list[str]:
-        labelled = ~np.isnan(self.labels).all(0)
-        return [task for task, present in zip(TASKS, labelled, strict=True) if present]
+        return [task for n, task in enumerate(TASKS) if not np.isnan(self.labels[:, n]).all()]
 
 
 def task_examples(data: Dataset, window_ms: int, now_ms: int, seed: int) -> TaskExamples:
     """An example whose window is still open at `now_ms` is left out: it is not a negative yet."""
-    closed = data.times + window_ms <= min(now_ms, int(data.times.max()))
+    closed = data.times + window_ms <= now_ms
     impressions = np.flatnonzero(data.types == f.IMPRESSION)
     if closed[impressions].sum() >= _MIN_IMPRESSIONS:
         examples = _after_impressions(data, impressions, window_ms).take(closed[impressions])

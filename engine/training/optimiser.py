@@ -55,7 +55,7 @@ def _orthogonalised(x: Tensor) -> Tensor:
 
 class Optimiser:
     def __init__(self, items: ItemEmbedding, encoder: Encoder, config: TrainingConfig) -> None:
-        rate, decay = config.learning_rate, config.weight_decay
+        rate, decay = config.learning_rate, config.weight_decay or 0
         matrices = [weight for weight in encoder.blocks.parameters() if weight.ndim == 2]
         rest = [weight for weight in encoder.parameters() if not any(weight is m for m in matrices)]
         embeddings = list(items.parameters())

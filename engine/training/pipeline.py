@@ -1,11 +1,11 @@
 """Training from start to end."""
 
 import math
+from pathlib import Path
 
 import msgspec
 import numpy as np
 import torch
-from torch import Tensor
 
 from engine.arrays import Flags, Ints
 from engine.config import Config
@@ -14,10 +14,10 @@ from engine.log import Log
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
-from engine.runtime.bundle import Facts, Tables
+from engine.runtime.bundle import Facts, RankTables, SearchTables, Tables
 from engine.runtime.export import Network, TrainedModel
-from engine.serving.gsu import GeneralSearchUnit
 from engine.serving.index import neighbour_lists
+from engine.training.checkpoint import Checkpoint
 from engine.training.dataset import Dataset
 from engine.training.encoder_fit import EncoderFit
 from engine.training.holdout import hold_out
@@ -26,10 +26,12 @@ from engine.training.labels import TaskExamples, task_examples
 from engine.training.progress import Progress, silent
 from engine.training.ranker_examples import Replay, counts_before
 from engine.training.ranker_fit import SequenceFit, fit_counts_tower
+from engine.training.successors import count_successors
 from schemas.errors import StreamrecError
 
 MIN_TRANSITIONS = 100
 _VALIDATION_SHARE = 0.15
+_DENSE_UPDATES_UP_TO = 50_000  # items
 
 
 class TooLittleDataError(StreamrecError):
@@ -40,40 +42,48 @@ class TooLittleDataError(StreamrecError):
         )
 
 
-def train(log: Log, config: Config, now_ms: int, progress: Progress = silent) -> TrainedModel:
+def train(
+    log: Log,
+    config: Config,
+    now_ms: int,
+    progress: Progress = silent,
+    checkpoint: Path | None = None,
+) -> TrainedModel:
+    """With a `checkpoint` file of the same config and log, it goes on from there."""
     progress("Preparing examples", 0)
     data = _dataset(log)
     config = _adapted(config, data)
-    seed = config.training.seed
-    examples = task_examples(
-        data, round(config.training.attribution_minutes * 60_000), now_ms, seed
-    )
+    seed, newest_ms = config.training.seed, int(data.times.max())
+    examples = task_examples(data, config.training.attribution_ms, min(now_ms, newest_ms), seed)
     cuts = hold_out(data, examples, config.ranker.max_examples, seed)
     network = _network(data, config)
     encoder_fit = EncoderFit(network.items, network.encoder, data, cuts, config)
     progress("Preparing examples", 1)
 
-    encoder_fit.fit(progress)
+    encoder_fit.fit(
+        progress, Checkpoint(checkpoint, config, data.tokens, cuts, data.catalogue.content)
+    )
     metrics = _fit_ranker(network, data, examples, cuts, encoder_fit.held_out, config, progress)
     encoder_fit.fit_newest(progress)
 
-    item_table, neighbours = _index_items(network, data, config)
+    search = _search_tables(network, data, data.take_ups, config)
     with torch.no_grad():
-        esu_vectors = network.ranker.sequence.project(item_table).cpu().numpy()
-    statistics = item_statistics(examples, data.catalogue)
-    tables = Tables(item_table.cpu().numpy(), esu_vectors, statistics, *neighbours)
+        esu_vectors = network.ranker.sequence.project(network.items.table()).cpu().numpy()
+    rank = RankTables(search.item_vectors, esu_vectors, item_statistics(examples, data.catalogue))
     facts = Facts(
         events=len(data.items),
         users=data.user_count,
         items=data.item_count - 1,
-        newest_timestamp=int(data.times.max()),
+        newest_timestamp=newest_ms,
         repeat_share=round(data.repeat_share, 4),
         exclude_seen=data.exclude_seen,
         scores_given=examples.given,
         tasks=examples.tasks,
         metrics={"epochs": encoder_fit.epochs} | metrics,
     )
-    return TrainedModel(config, facts, data.catalogue.vocabulary.names, network, tables)
+    return TrainedModel(
+        config, facts, data.catalogue.vocabulary.names, network, Tables(search, rank)
+    )
 
 
 def _dataset(log: Log) -> Dataset:
@@ -86,12 +96,18 @@ def _dataset(log: Log) -> Dataset:
 
 
 def _adapted(config: Config, data: Dataset) -> Config:
-    """Fills in what the user left open. The fewer examples an item has, the more dropout."""
+    """Fills in what the user left open: the fewer examples an item has, and the more often each
+    is seen, the more regularisation."""
     training = config.training
     targets = data.tokens[data.predictable, TOKEN_ITEM]
-    per_item = len(targets) / len(np.unique(targets))
+    sparsity = np.interp(
+        math.log(len(targets) / len(np.unique(targets))), np.log([12, 250]), [1, 0]
+    )
+    repetition = min(1, training.epochs_for(len(data.tokens)) / 30)
     chosen = {
-        "dropout": round(float(np.interp(math.log(per_item), np.log([12, 250]), [0.4, 0.1])), 3),
+        "dropout": round(float(0.3 * sparsity + 0.12 * repetition), 3),
+        "lookahead": round(float(0.3 * max(sparsity, repetition)), 3),
+        "weight_decay": round(float(0.03 + 0.15 * sparsity), 3),
         "batch_tokens": int(np.clip(len(data.tokens) // 100, 256, 4096)),
     }
     open_ones = {name: value for name, value in chosen.items() if getattr(training, name) is None}
@@ -100,7 +116,7 @@ def _adapted(config: Config, data: Dataset) -> Config:
 
 def _network(data: Dataset, config: Config) -> Network:
     torch.manual_seed(config.training.seed)
-    sparse = data.item_count > config.training.full_softmax_up_to
+    sparse = data.item_count > max(_DENSE_UPDATES_UP_TO, config.training.full_softmax_up_to)
     network = Network(
         ItemEmbedding(torch.from_numpy(data.catalogue.content), config.model.width, sparse),
         Encoder(config.model, config.training.dropout or 0),
@@ -109,16 +125,13 @@ def _network(data: Dataset, config: Config) -> Network:
     return network.to("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _index_items(
-    network: Network, data: Dataset, config: Config
-) -> tuple[Tensor, tuple[Ints, Ints]]:
-    """The item table and the GSU's lists, both measured from the mean of what users take."""
-    table = network.items.table()
-    uses = np.bincount(data.tokens[:, TOKEN_ITEM], minlength=data.item_count)
-    centre = table.new_tensor(uses / uses.sum()) @ table
-    network.ranker.sequence.centre.copy_(centre)
-    centred = (table - table[1:].mean(0)).cpu().numpy()
-    return table, neighbour_lists(centred, config.gsu.neighbours)
+def _search_tables(network: Network, data: Dataset, take_ups: Ints, config: Config) -> SearchTables:
+    """Also centres the ranker on the mean of what users take, which the softmax leaves free."""
+    vectors = network.items.table().cpu().numpy()
+    uses = np.bincount(data.tokens[take_ups, TOKEN_ITEM], minlength=data.item_count)
+    network.ranker.sequence.centre.copy_(torch.from_numpy(uses / uses.sum() @ vectors))
+    neighbours = neighbour_lists(vectors, config.gsu.neighbours)
+    return SearchTables(vectors, *neighbours, *count_successors(data, take_ups))
 
 
 def _fit_ranker(
@@ -131,6 +144,7 @@ def _fit_ranker(
     progress: Progress,
 ) -> dict[str, float]:
     random = np.random.default_rng([config.training.seed, 4])
+    torch.manual_seed(config.training.seed)
     inputs = (
         counts_before(data, examples.until),
         data.profiles[examples.users],
@@ -142,17 +156,16 @@ def _fit_ranker(
     )
 
     progress("Training the ranker", 0)
-    item_table, neighbours = _index_items(network, data, config)
-    gsu = GeneralSearchUnit(*neighbours, config.gsu.events)
-    replay = Replay(data, network.encoder, item_table, gsu, config)
-    sequence_fit = SequenceFit(network.ranker.sequence, item_table, config)
+    fitted = np.setdiff1d(data.take_ups, held_take_ups, assume_unique=True)
+    replay = Replay(data, network.encoder, _search_tables(network, data, fitted, config), config)
+    sequence_fit = SequenceFit(network.ranker.sequence, replay.item_table, config)
     events = data.token_events[held_take_ups]
-    next_examples = replay.with_candidates(events)
+    next_examples = replay.before(events)
     next_validating = _validation_split(data.users[events], random)
     sequence_fit.add_next_item(next_examples, data.items[events], next_validating)
     held = examples.until >= cuts[examples.users]
     sequence_fit.add_tasks(
-        replay.with_items(examples.until[held], examples.items[held]),
+        replay.before(examples.until[held], examples.items[held]),
         base_logits[torch.from_numpy(held)],
         examples.labels[held],
         validating[held],
@@ -162,7 +175,7 @@ def _fit_ranker(
 
 
 def _validation_split(users: Ints, random: np.random.Generator) -> Flags:
-    """Whole users, taken until they hold the share; the examples' tail if one user holds too many."""
+    """Whole users, but for the one at which the share is reached."""
     rank = random.permutation(int(users.max()) + 1)[users]
     validating = np.zeros(len(users), np.bool_)
     validating[np.argsort(rank, kind="stable")[-math.ceil(_VALIDATION_SHARE * len(users)) :]] = True

@@ -5,15 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config
 from engine.model.encoder import Encoder
-from engine.serving.gsu import GeneralSearchUnit
+from engine.runtime.bundle import SearchTables
 from engine.serving.index import ItemIndex
-from engine.serving.retrieval import Retrieval
+from engine.serving.search import Found, Search
 from engine.serving.user_state import UserState
 from engine.training.contexts import vectors_at
 from engine.training.dataset import Dataset
@@ -24,11 +23,7 @@ class SequenceExamples(NamedTuple):
 
     user_vectors: Floats
     counts: Floats
-    candidates: Ints
-    match_items: Ints
-    match_contexts: Ints
-    match_similarities: Floats
-    match_summary: Floats
+    found: Found
 
 
 def states_before(data: Dataset, until: Ints) -> Iterator[UserState]:
@@ -51,41 +46,30 @@ def counts_before(data: Dataset, until: Ints) -> Floats:
 
 class Replay:
     def __init__(
-        self,
-        data: Dataset,
-        encoder: Encoder,
-        item_table: Tensor,
-        gsu: GeneralSearchUnit,
-        config: Config,
+        self, data: Dataset, encoder: Encoder, tables: SearchTables, config: Config
     ) -> None:
-        self._data, self._encoder, self._item_table, self._gsu = data, encoder, item_table, gsu
-        self._config = config
+        self._data, self._encoder, self._config = data, encoder, config
+        self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.types.weight.device)
+        indexed = data.item_count - 1 > config.retrieval.exact_up_to
+        index = ItemIndex.build(tables.item_vectors) if indexed else None
+        self._search = Search(tables, index, config, data.exclude_seen)
 
-    def with_items(self, until: Ints, items: Ints) -> SequenceExamples:
-        """One given candidate before each event."""
-        return self._replay(until, items[:, None].astype(np.int32), None)
-
-    def with_candidates(self, until: Ints) -> SequenceExamples:
-        """The candidates that serving would retrieve before each event."""
-        data, retrieval = self._data, self._config.retrieval
-        vectors = self._item_table.cpu().numpy()
-        index = ItemIndex.build(vectors) if len(vectors) - 1 > retrieval.exact_up_to else None
-        candidates = np.zeros((len(until), retrieval.candidates), np.int32)
-        return self._replay(until, candidates, Retrieval(vectors, index, data.exclude_seen))
-
-    def _replay(
-        self, until: Ints, candidates: Ints, retrieval: Retrieval | None
-    ) -> SequenceExamples:
+    def before(self, until: Ints, items: Ints | None = None) -> SequenceExamples:
+        """Before each event: its given item, or else the candidates that serving would retrieve."""
+        search, count = self._search, self._config.retrieval.candidates
         vectors = self._vectors_before(until)
         counts = np.empty((len(until), f.USER_COUNTS), np.float32)
-        matches = self._gsu.no_matches(*candidates.shape)
+        found = search.blank(
+            np.zeros((len(until), count), np.int32) if items is None else items[:, None]
+        )
         for row, state in enumerate(states_before(self._data, until)):
-            if retrieval:
-                own = vectors[row : row + 1]
-                candidates[row] = retrieval.candidates([state], own, candidates.shape[1])[0]
-            self._gsu.search_into(matches, row, state, candidates)
+            if items is None:
+                found.candidates[row] = search.retrieval.candidates(
+                    [state], vectors[row, None], count
+                )
+            search.fill(found, row, state, add_counted=items is None)
             counts[row] = state.counts
-        return SequenceExamples(vectors, counts, candidates, *matches)
+        return SequenceExamples(vectors, counts, found)
 
     def _vectors_before(self, until: Ints) -> Floats:
         """Zero for a user with no token yet."""
@@ -95,6 +79,6 @@ class Replay:
         vectors = np.zeros((len(until), model.width), np.float32)
         if started.any():
             tokens, token_of = np.unique(latest[started], return_inverse=True)
-            encoded = vectors_at(self._encoder, self._item_table, data, tokens, model.reach())
+            encoded = vectors_at(self._encoder, self.item_table, data, tokens, model.reach())
             vectors[started] = encoded[torch.from_numpy(token_of)].cpu().numpy()
         return vectors

@@ -76,7 +76,7 @@ class SequenceFit:
         self._objectives: list[Objective] = []
 
     def add_next_item(self, examples: SequenceExamples, targets: Ints, validating: Flags) -> None:
-        hits = examples.candidates == targets[:, None]
+        hits = examples.found.candidates == targets[:, None]
         columns = np.where(hits.any(1), hits.argmax(1), hits.shape[1])
         (classes,) = _tensors([columns], self._item_table.device)
 
@@ -112,18 +112,18 @@ class SequenceFit:
         logits = (
             torch.cat([self.forward(examples, part)[0] for part in parts])[:, :-1].cpu().numpy()
         )
-        hits = examples.candidates[rows] == targets[rows, None]
+        hits = examples.found.candidates[rows] == targets[rows, None]
         ranked = np.take_along_axis(hits, np.argsort(-logits, axis=1), 1)[:, :10]
         discounts = 1 / np.log2(2 + np.arange(ranked.shape[1]))
         return {
             "hit_rate@10": round(float(ranked.any(1).mean()), 4),
             "ndcg@10": round(float((ranked @ discounts).mean()), 4),
-            "encoder_ndcg@10": round(float((hits[:, :10] @ discounts).mean()), 4),
         }
 
     def forward(self, examples: SequenceExamples, rows: Ints) -> tuple[Tensor, Tensor]:
         vectors, counts, candidates, items, *found = _tensors(
-            [column[rows] for column in examples], self._item_table.device
+            [column[rows] for column in (examples.user_vectors, examples.counts, *examples.found)],
+            self._item_table.device,
         )
         table = self._item_table
         if len(table) > items.numel():

@@ -82,7 +82,8 @@ def _print_list(stores: "Stores", recommendation: "Recommendation") -> None:
     titles = stores.catalogue.titles([item.item_id for item in recommendation.items])
     version = f" {recommendation.model_version}" if recommendation.strategy == "model" else ""
     print_table(
-        f"user {recommendation.user_id} after {recommendation.sequence:,} events: {recommendation.strategy}{version}",
+        f"user {recommendation.user_id} after {recommendation.sequence:,} events: "
+        f"{recommendation.strategy}{version}",
         ["item", "title", "score", "next", *TASKS],
         (
             (item.item_id, titles.get(item.item_id), *astuple(item)[1:])
@@ -99,7 +100,7 @@ def score(
     encoding: options.EncodingFlag = options.UTF_8,
     as_json: options.AsJson = False,
 ) -> None:
-    """Print the task scores of given pairs in their order: a table in a terminal, otherwise JSON lines."""
+    """Print given pairs' task scores in order: a table in a terminal, otherwise JSON lines."""
     from collections import defaultdict
 
     from msgspec.structs import astuple

@@ -2,7 +2,7 @@ import sys
 
 import typer
 
-from stream_app.cli import data, demo, lists, models, streams
+from stream_app.cli import data, demo, evaluate, lists, models, streams
 
 app = typer.Typer(
     help="Real-time recommendations from Kafka events.",
@@ -13,6 +13,7 @@ app = typer.Typer(
 app.command("demo")(demo.demo)
 app.command("import")(data.import_files)
 app.command("train")(models.train)
+app.command("evaluate")(evaluate.evaluate)
 app.command("recommend")(lists.recommend)
 app.command("score")(lists.score)
 app.command("worker")(streams.worker)

@@ -1,6 +1,6 @@
 """Commands that make and choose models."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -17,12 +17,11 @@ _PROMOTION_SECONDS = 300.0
 @with_settings(*STORE)
 def train(
     settings: "Settings",
-    preset: Annotated[
-        Literal["quick", "default", "best"], typer.Option(help="How much time to spend.")
-    ] = "default",
-    overrides: Annotated[
-        list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.layers=4.")
-    ] = None,
+    preset: options.PresetFlag = "default",
+    overrides: options.SetFlags = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an interrupted run.")
+    ] = False,
     promote: Annotated[bool, typer.Option("--promote", help="Make it the active version.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -37,7 +36,7 @@ def train(
     from stream_app.training import train_version  # only now, since PyTorch takes seconds
 
     with progress_bars() as progress:
-        version = train_version(stores, config, progress)
+        version = train_version(settings.home, stores, config, progress, resume)
     facts = stores.registry.version(version).manifest.facts
     if promote:
         _promote(settings, stores, version, _PROMOTION_SECONDS)

@@ -42,6 +42,10 @@ EncodingFlag = Annotated[str, typer.Option(help="Of a text file.", show_default=
 DateOrderFlag = Annotated[
     Literal["dmy", "mdy"] | None, typer.Option(help="How to read 01/02/2026.")
 ]
+PresetFlag = Annotated[Literal["quick", "default", "best"], typer.Option(help="How long to train.")]
+SetFlags = Annotated[
+    list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.layers=4.")
+]
 UTF_8 = "utf-8-sig"
 
 

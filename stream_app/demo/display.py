@@ -41,10 +41,10 @@ def summary(results: Results) -> RenderableType:
         f"{count:,} from model {version}" for version, count in results.lists.items()
     )
     return Group(
-        f"Hit rate@{TOP}: {results.hits / judged:.1%}, against {results.trending_hits / judged:.1%} "
-        f"for trending, over {results.judged:,} next items",
+        f"Hit rate@{TOP}: {results.hits / judged:.1%}, against "
+        f"{results.trending_hits / judged:.1%} for trending, over {results.judged:,} next items",
         f"Lists:       {versions}",
         f"Throughput:  {results.events / results.busy_seconds:,.0f} events and "
-        f"{lists / results.busy_seconds:,.0f} lists a second, in bursts that each wait for their lists",
+        f"{lists / results.busy_seconds:,.0f} lists a second, one burst at a time",
         f"Latency:     median {median:.0f} ms, p99 {tail:.0f} ms from a burst to a user's list",
     )

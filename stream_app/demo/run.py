@@ -50,18 +50,19 @@ def run_demo(script: Script) -> None:
         stores.catalogue.upsert_items(script.items)
         stores.catalogue.upsert_users(script.users)
         stored = store_events(stores.events, script.past)
-        note(
-            f"Stored {stored.total():,} past events; {len(script.future):,} later ones are kept for the stream."
-        )
+        note(f"Stored {stored.total():,} events and kept {len(script.future):,} to stream.")
         worker = WorkerProcess(settings)
         try:
             with progress_bars() as progress:
                 note("Training a small model, then a larger one.")
                 first = train_version(
-                    stores, _FIRST, lambda stage, done: progress(f"1: {stage}", done)
+                    settings.home, stores, _FIRST, lambda stage, done: progress(f"1: {stage}", done)
                 )
                 second = train_version(
-                    stores, _SECOND, lambda stage, done: progress(f"2: {stage}", done)
+                    settings.home,
+                    stores,
+                    _SECOND,
+                    lambda stage, done: progress(f"2: {stage}", done),
                 )
             promote(
                 settings, stores, first, 60, lambda _: note(f"The worker serves model {first}.")

@@ -64,7 +64,7 @@ def _parse(text: str, day_first: bool) -> str:
     defaults = (datetime(2000, 1, 1), datetime(2004, 3, 3))
     try:
         first, second = (
-            parser.parse(text[:100], default, dayfirst=day_first, tzinfos=_zone)
+            parser.parse(text[:100], default=default, dayfirst=day_first, tzinfos=_zone)
             for default in defaults
         )
     except (ValueError, OverflowError):

@@ -138,7 +138,8 @@ class FileReader:
             )
         if "type" not in source.fields and not self._options.type:
             raise StreamrecError(
-                "no type column: name it with --column type=COLUMN, or give all rows one with --type click"
+                "no type column: name it with --column type=COLUMN, "
+                "or give all rows one with --type click"
             )
 
     def _timestamps(self) -> Iterator[object]:

@@ -60,7 +60,7 @@ def new_consumer(
 async def connected(client: Any, settings: Settings) -> AsyncIterator[Any]:
     """Starts an aiokafka client and closes it afterwards, also if it never connected."""
     async with AsyncExitStack() as stack:
-        stack.push_async_exit(client)
+        stack.push_async_callback(client.stop if hasattr(client, "stop") else client.close)
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
                 await client.start()

@@ -86,6 +86,6 @@ def _url(settings: Settings) -> sa.URL:
         raise StreamrecError(expected) from None
     if "@" in (url.host or ""):  # the rest of the password would appear in errors as the host
         raise StreamrecError("write an @ in the database URL's password as %40")
-    if url.get_backend_name() not in DIALECTS or url.drivername == "sqlite" and not url.database:
+    if url.get_backend_name() not in DIALECTS or (url.drivername == "sqlite" and not url.database):
         raise StreamrecError(expected)
     return url

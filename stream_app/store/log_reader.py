@@ -13,11 +13,12 @@ from stream_app.store.tables import events
 _PAGE = 100_000
 
 
-def read_log(database: Database, progress: Progress) -> Log:
+def read_log(database: Database, progress: Progress, last: int) -> Log:
+    """The events up to the arrival number `last`, and the catalogue."""
     store, catalogue = EventStore(database), CatalogueStore(database)
     schema = pl.Schema({"id": pl.Int64} | dict(EVENT_COLUMNS))
     query = sa.select(*(events.c[name] for name in schema)).order_by(events.c.id).limit(_PAGE)
-    pages, after, last = [schema.to_frame()], 0, store.last_arrival()
+    pages, after = [schema.to_frame()], 0
     while (columns := store.columns(query.where(events.c.id > after, events.c.id <= last)))[0]:
         pages.append(pl.DataFrame(columns, schema, orient="col").sort("id"))
         after = pages[-1]["id"][-1]

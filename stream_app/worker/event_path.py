@@ -34,6 +34,7 @@ class EventPath(Service):
             context.settings.list_size,
         )
         self._overdue: list[str] = []
+        self._next_offsets: dict[TopicPartition, int] = {}
         self._draining = False
         self._idle = asyncio.Lock()
 
@@ -61,6 +62,7 @@ class EventPath(Service):
                     if batch or self._overdue:
                         with metrics.BATCH_SECONDS.time():
                             await self._deliver(consumer, batch)
+                    self._measure_lag(consumer, batch)
                     health.progressed = time.monotonic()
             finally:
                 health.consuming = False
@@ -85,16 +87,26 @@ class EventPath(Service):
         # Ours may have landed after another worker's newer list, and compaction keeps the last.
         self._overdue = await context.between_batches(processor.outdated, lists.revisions)
 
+    def _measure_lag(self, consumer: AIOKafkaConsumer, batch: Batch) -> None:
+        """Over the partitions that have given this worker a record."""
+        assigned = consumer.assignment()
+        known = self._next_offsets | _next_offsets(batch)
+        self._next_offsets = {part: known[part] for part in assigned if part in known}
+        ends = ((consumer.highwater(part) or 0, at) for part, at in self._next_offsets.items())
+        metrics.LAG.set(sum(max(0, end - at) for end, at in ends))
+        metrics.PARTITIONS.set(len(assigned))
+
+
+def _next_offsets(batch: Batch) -> dict[TopicPartition, int]:
+    return {partition: records[-1].offset + 1 for partition, records in batch.items()}
+
 
 async def _commit(consumer: AIOKafkaConsumer, batch: Batch) -> None:
     assigned = consumer.assignment()
-    offsets = {part: records[-1].offset + 1 for part, records in batch.items() if part in assigned}
+    offsets = {part: offset for part, offset in _next_offsets(batch).items() if part in assigned}
     if not offsets:
         return
     try:
-        ends = {partition: consumer.highwater(partition) or 0 for partition in assigned}
-        positions = {partition: offsets.get(partition) for partition in assigned}
-        metrics.LAG.set(sum(max(0, ends[p] - at) for p, at in positions.items() if at is not None))
         await consumer.commit(offsets)
     except (CommitFailedError, IllegalStateError):
         log.info("partitions moved during a batch, so their new owner repeats it")

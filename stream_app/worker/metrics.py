@@ -10,6 +10,7 @@ LISTS = Counter("streamrec_lists", "Lists that Kafka has acknowledged.", ["strat
 LOOKUPS = Counter("streamrec_cache_lookups", "Lookups of a user.", ["cache", "result"])
 REFUSALS = Counter("streamrec_model_refusals", "Failures to load a model version.")
 MODEL_VERSION = Gauge("streamrec_model_version", "The version being served; 0 for none.")
+PARTITIONS = Gauge("streamrec_partitions", "Event partitions that this worker owns.")
 LAG = Gauge("streamrec_lag_records", "Event records waiting on this worker's partitions.")
 BATCH_SECONDS = Histogram(
     "streamrec_batch_seconds", "From taking a batch to committing it.", buckets=_SECONDS

@@ -1,0 +1,1 @@
+"""Measures what the Recommender serves on events that its model never saw."""

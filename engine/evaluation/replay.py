@@ -1,0 +1,134 @@
+"""Collects predictions for a split's test events, a row for each."""
+
+from collections.abc import Iterator
+from itertools import zip_longest
+
+import numpy as np
+import polars as pl
+
+from engine import features as f
+from engine.arrays import Ints
+from engine.evaluation.baselines import Baselines
+from engine.evaluation.split import Split
+from engine.serving.history import History
+from engine.serving.recommender import Recommender
+from engine.training.item_statistics import item_statistics
+from engine.training.labels import WATCH, TaskExamples
+from engine.training.progress import Progress
+from engine.training.ranker_examples import states_before
+from schemas.event import Event, EventType
+from schemas.recommendation import TASKS
+
+MAX_TARGETS = 50_000
+_MAX_TASK_EXAMPLES = 200_000
+_USERS_AT_ONCE = 256
+
+
+def list_predictions(
+    split: Split, recommender: Recommender, k: int, progress: Progress
+) -> pl.DataFrame:
+    """Each system's list before each target, from all that the user had done by then."""
+    assert recommender.model
+    data, targets = split.data, split.targets
+    targets = targets[_some_users(data.users[targets], MAX_TARGETS)]
+    baselines = Baselines(split, recommender.model.exclude_seen)
+    rows = {}
+    for moments in _moments(split, targets):
+        lists = recommender.recommend([history for _, history in moments], k)
+        for (event, history), served in zip(moments, lists, strict=True):
+            rows[event] = [
+                [item.item_id for item in served.items],
+                baselines.trending(history, event, k),
+            ]
+        progress("Evaluating lists", len(rows) / len(targets))
+    lengths = []
+    for event, state in zip(targets.tolist(), states_before(data, targets), strict=True):
+        rows[event].append(baselines.co_visitation(state, rows[event][1], k))
+        lengths.append(state.length)
+
+    context = pl.DataFrame(
+        {
+            "user": data.users[targets],
+            "history": lengths,
+            "target": data.catalogue.vocabulary.item_ids[data.items[targets]].tolist(),
+        }
+    )
+    return pl.concat(
+        context.with_columns(
+            system=pl.lit(system),
+            items=pl.Series(
+                [rows[event][column] for event in targets.tolist()], dtype=pl.List(pl.String)
+            ),
+        )
+        for column, system in enumerate(("model", "trending", "co-visitation"))
+    )
+
+
+def task_predictions(
+    split: Split, examples: TaskExamples, recommender: Recommender, progress: Progress
+) -> pl.DataFrame:
+    """With each user as they stood at the cut. A state that moved on between a user's test
+    examples would raise AUC and wreck GAUC."""
+    data = split.data
+    tested = examples.until >= split.cuts[examples.users]
+    item_rates = item_statistics(examples.take(~tested), data.catalogue)[:, : len(TASKS)]
+    examples = examples.take(tested)
+    examples = examples.take(_some_users(examples.users, _MAX_TASK_EXAMPLES))
+
+    scores = np.empty(examples.labels.shape)
+    for rows in _by_user(examples.users):
+        user = examples.users[rows[0]]
+        item_ids = data.catalogue.vocabulary.item_ids[examples.items[rows]].tolist()
+        scored = recommender.score(split.history(user, split.cuts[user]), item_ids)
+        scores[rows] = np.array([[getattr(each, task) for task in TASKS] for each in scored], float)
+        progress("Evaluating the task heads", (rows[-1] + 1) / len(examples))
+    scores[:, WATCH] /= 1000
+    baseline = np.exp(item_rates[examples.items].astype(float))
+    baseline[:, :WATCH] /= 1 + baseline[:, :WATCH]
+
+    known = ~np.isnan(examples.labels + scores)
+    return pl.concat(
+        pl.DataFrame(
+            {
+                "user": examples.users,
+                "label": examples.labels[:, column].astype(float),
+                "score": predicted[:, column],
+            }
+        )
+        .filter(known[:, column])
+        .with_columns(system=pl.lit(system), task=pl.lit(task))
+        for column, task in enumerate(TASKS)
+        for system, predicted in (("model", scores), ("item's rate", baseline))
+    )
+
+
+def _moments(split: Split, targets: Ints) -> Iterator[list[tuple[int, History]]]:
+    """Targets of distinct users, each with its user's history up to it."""
+    users = _by_user(split.data.users[targets])
+    for start in range(0, len(users), _USERS_AT_ONCE):
+        walks = [_walk(split, targets[rows]) for rows in users[start : start + _USERS_AT_ONCE]]
+        for moments in zip_longest(*walks):
+            yield [moment for moment in moments if moment]
+
+
+def _walk(split: Split, targets: Ints) -> Iterator[tuple[int, History]]:
+    data, user = split.data, int(split.data.users[targets[0]])
+    history = split.history(user, targets[0])
+    for target in targets.tolist():
+        for event in range(data.starts[user] + len(history), target):
+            kind, time, watch_ms = data.rows[event].tolist()
+            item_id = data.catalogue.vocabulary.item_ids[data.items[event]]
+            watched = None if watch_ms == f.NOT_WATCHED else watch_ms
+            history.add(Event(history.user_id, item_id, EventType(kind), time, None, watched))
+        yield target, history
+
+
+def _by_user(users: Ints) -> list[Ints]:
+    rows: list[Ints] = list(np.split(np.arange(len(users)), np.flatnonzero(np.diff(users)) + 1))
+    return rows if len(users) else []
+
+
+def _some_users(users: Ints, limit: int) -> Ints:
+    """The rows of random users, as many as the limit allows."""
+    rank = np.random.default_rng(0).permutation(int(users.max(initial=0)) + 1)[users]
+    return np.sort(np.argsort(rank, kind="stable")[:limit])

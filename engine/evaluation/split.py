@@ -1,0 +1,77 @@
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from engine.arrays import Flags, Ints
+from engine.log import Log
+from engine.serving.history import History
+from engine.training.dataset import Dataset
+from schemas.errors import StreamrecError
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each user's events before their cut are for training, the others for the test."""
+
+    name: str
+    log: Log
+    data: Dataset
+    cuts: Ints
+
+    def __post_init__(self) -> None:
+        if not len(self.targets):
+            raise StreamrecError(
+                "nothing to evaluate on: no user with a history moves to another item after the cut"
+            )
+
+    @classmethod
+    def in_time(cls, log: Log, test_share: float = 0.1, cut_ms: int | None = None) -> "Split":
+        data = _dataset(log)
+        earlier = (
+            data.order < (1 - test_share) * len(data.order)
+            if cut_ms is None
+            else data.times < cut_ms
+        )
+        return cls("time", log, data, data.cuts_after(earlier))
+
+    @classmethod
+    def leave_one_out(cls, log: Log) -> "Split":
+        data = _dataset(log)
+        users = data.token_users[data.predictable]
+        last = np.diff(users, append=-1) != 0
+        cuts = data.starts[1:].copy()
+        cuts[users[last]] = data.token_events[data.predictable[last]]
+        return cls("leave-one-out", log, data, cuts)
+
+    @cached_property
+    def is_test(self) -> Flags:
+        """For each event."""
+        return np.arange(len(self.data.users)) >= self.cuts[self.data.users]
+
+    @cached_property
+    def targets(self) -> Ints:
+        """The test's events at which a user with a history moves on to an item."""
+        events: Ints = self.data.token_events[self.data.predictable]
+        return events[self.is_test[events]]
+
+    @cached_property
+    def training_log(self) -> Log:
+        rows = np.sort(self.data.arrivals[~self.is_test])
+        return Log(self.log.events[rows], self.log.items, self.log.users)
+
+    def history(self, user: int, until_event: int) -> History:
+        data, user_id = self.data, self.data.user_ids[user]
+        own = slice(data.starts[user], until_event)
+        item_ids = data.catalogue.vocabulary.item_ids[data.items[own]]
+        return History(user_id, item_ids, data.rows[own].copy(), self._attributes.get(user_id))
+
+    @cached_property
+    def _attributes(self) -> dict[str, dict[str, str]]:
+        return {user.user_id: user.attributes for user in self.log.users}
+
+
+def _dataset(log: Log) -> Dataset:
+    if log.events.is_empty():
+        raise StreamrecError("nothing to evaluate on: there are no events")
+    return Dataset.of(log)

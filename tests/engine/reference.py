@@ -1,0 +1,156 @@
+"""Scores from a fresh PyTorch pass over a whole history, in plain Python and without any cache."""
+
+import math
+from collections import Counter
+from functools import cached_property
+from itertools import groupby, pairwise
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from engine.model.graphs import RankGraph
+from schemas.event import EventType
+
+
+class BlockedAttention:
+    """The sliding window over any length, a block of queries at a time."""
+
+    def __init__(self, window):
+        self.window = window
+
+    def outputs(self, layer):
+        return None
+
+    def __call__(self, layer, query, key, value):
+        blocks = []
+        for start in range(0, query.shape[2], 256):
+            end, first = min(start + 256, query.shape[2]), max(0, start - self.window + 1)
+            back = torch.arange(start, end)[:, None] - torch.arange(first, end)
+            visible = (back >= 0) & (back < self.window)
+            parts = query[:, :, start:end], key[:, :, first:end], value[:, :, first:end]
+            blocks.append(scaled_dot_product_attention(*parts, visible, scale=1.0))
+        return torch.cat(blocks, 2)
+
+
+class FreshPass:
+    @torch.no_grad()
+    def __init__(self, model, events, attributes):
+        """`events` are in their order of arrival."""
+        self.model = model
+        self.index = {item_id: n for n, item_id in enumerate(model.names.items, 1)}
+        self.events = sorted(events, key=lambda event: event.timestamp)
+        self.sequence = [event for event in self.events if event.type != EventType.IMPRESSION]
+        self.items = [self.index.get(event.item_id, 0) for event in self.sequence]
+        self.latest = {item: place for place, item in enumerate(self.items) if item}
+        self.take_ups = Counter(
+            b for a, b in zip([None, *self.items], self.items, strict=False) if a != b
+        )
+        known = [
+            n for n, pair in enumerate(model.names.attributes, 1) if pair in attributes.items()
+        ]
+        self.profile = known + [0] * (16 - len(known))
+
+        times = [event.timestamp for event in self.sequence]
+        gaps = [0] + [min(31, 1 + int(math.log2(1 + (b - a) / 250))) for a, b in pairwise(times)]
+        tokens = torch.tensor([[self.items, [int(event.type) for event in self.sequence], gaps]]).mT
+        self.table = model.network.items.table()
+        attention = BlockedAttention(model.config.model.window)
+        positions = torch.arange(len(times))[None]
+        self.vector = model.network.encoder(
+            self.table[tokens[..., 0]], tokens, positions, attention
+        )[0, -1]
+
+    @cached_property
+    def followers(self):
+        """For each item that follows a recent one: six sums of shares, and how many list it."""
+        tables, sums = self.model.tables.search, {}
+        recent = [item for item, _ in groupby(reversed(self.items[-32:]))][:8]
+        for ago, item in enumerate(recent):
+            for other, shares in zip(
+                tables.successors[item].tolist(),
+                tables.successor_shares[item].tolist(),
+                strict=True,
+            ):
+                own = sums.setdefault(other, [0.0] * 7)
+                own[2 * min(ago, 2)] += 0.7**ago * shares[0]
+                own[2 * min(ago, 2) + 1] += 0.7**ago * shares[1]
+                own[6] += 0.01
+        return sums
+
+    def affinities(self):
+        """Of every item that the user may be shown."""
+        banned = {0, self.items[-1]}
+        for item, event in zip(self.items, self.sequence, strict=True):
+            if self.model.facts.exclude_seen or event.type == EventType.DISLIKE:
+                banned.add(item)
+        scores = (self.table @ self.vector).tolist()
+        return {item: score for item, score in enumerate(scores) if item not in banned}
+
+    @torch.no_grad()
+    def scores(self, candidates):
+        found = [self.search(candidate) for candidate in candidates]
+        columns = [
+            self.vector.tolist(),
+            self._counts(),
+            self.profile,
+            candidates,
+            *zip(*found, strict=True),
+        ]
+        tables = self.model.tables.rank
+        graph = RankGraph(self.model.network.ranker).eval()
+        return graph(
+            *(torch.tensor([column]) for column in columns), *map(torch.from_numpy, tables)
+        )[0][0]
+
+    def search(self, candidate):
+        size, tables = self.model.config.gsu.events, self.model.tables.search
+        related = zip(
+            tables.neighbours[candidate].tolist(),
+            tables.neighbour_similarities[candidate].tolist(),
+            strict=True,
+        )
+        ranked = [(candidate, 0, 1.0), *((item, 1, byte / 255) for item, byte in related)]
+        found = [(item, self.latest[item], *rest) for item, *rest in ranked if item in self.latest][
+            :size
+        ]
+        near = [(place, similarity) for _, place, relation, similarity in found if relation]
+        summary = [
+            math.log1p(self.take_ups[candidate]),
+            len(found) / size,
+            2.0 * max((similarity for _, similarity in near), default=0),
+            sum(similarity for _, similarity in near) / 2,
+            2.0 * sum(similarity / (len(self.items) - place) for place, similarity in near),
+        ]
+        summary += [math.log1p(100 * share) for share in self.followers.get(candidate, [0] * 7)]
+        for place in reversed(range(max(0, len(self.items) - 4 * size), len(self.items))):
+            if len(found) < size and all(self.items[place] != match[0] for match in found):
+                found.append((self.items[place], place, 2, 0.0))
+        rows = [
+            (item, self._context(place, relation), similarity)
+            for item, place, relation, similarity in found
+        ]
+        return (*zip(*rows, *[(0, 0, 0.0)] * (size - len(rows)), strict=True), summary)
+
+    def _context(self, place, relation):
+        event = self.sequence[place]
+        minutes = self.sequence[-1].timestamp // 60_000 - event.timestamp // 60_000
+        age = min(11, (len(self.items) - 1 - place).bit_length())
+        return (
+            1
+            + ((relation * 4 + event.type) * 12 + age) * 4
+            + sum(minutes > n for n in (30, 1440, 43_200))
+        )
+
+    def _counts(self):
+        types = [event.type for event in self.events]
+        shown = types[types.index(EventType.IMPRESSION) :] if EventType.IMPRESSION in types else []
+        watches = [
+            e.watch_ms for e in self.events if e.type == EventType.PLAY and e.watch_ms is not None
+        ]
+        return [
+            *(float(types.count(kind)) for kind in range(5)),
+            *(shown.count(kind) for kind in range(3)),
+            self.take_ups.total(),
+            len(watches),
+            sum(math.log1p(watch / 1000) for watch in watches),
+        ]

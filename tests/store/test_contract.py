@@ -1,0 +1,193 @@
+"""What both databases must do."""
+
+import random
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import sqlalchemy as sa
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+
+from engine.training.progress import silent
+from schemas.catalogue import Item, User
+from schemas.errors import StreamrecError
+from schemas.event import Event, EventType
+from stream_app.store import log_reader, registry, tables
+from stream_app.store.database import Database
+from stream_app.worker.histories import HistoryCache
+
+
+def click(user, item, time=0, **fields):
+    return Event(user, item, fields.pop("type", EventType.CLICK), time, **fields)
+
+
+def test_migrations_build_the_declared_schema(stores):
+    assert stores.database.revision() == tables.SCHEMA_REVISION
+    with stores.database.reading() as connection:
+        assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+
+
+def test_tables_are_not_created_when_that_is_forbidden(store_settings):
+    with pytest.raises(StreamrecError, match="streamrec migrate"):
+        Database.open(store_settings.model_copy(update={"create_tables": False}))
+
+
+def test_a_newer_schema_is_refused(stores, store_settings):
+    with stores.database.writing() as connection:
+        connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
+    with pytest.raises(StreamrecError, match="newer streamrec"):
+        Database.open(store_settings)
+
+
+def test_a_repeated_batch_changes_nothing(stores):
+    batch = [click("a", "x", 1), click("a", "x", 1), click("a", "y", 1), click("b", "x", 1)]
+    assert stores.events.append(batch) == (batch[1:], {"a": 2, "b": 1})
+    assert stores.events.append(batch) == ([], {"a": 2, "b": 1})
+    new = click("a", "z", 0)
+    assert stores.events.append([*batch, new]) == ([new], {"a": 3, "b": 1})
+    assert [history.sequence for history in stores.events.histories(["a", "b", "c"])] == [3, 1, 0]
+
+
+def test_identity_is_the_event_id_or_else_item_type_and_time(stores):
+    distinct = [
+        click("a", "x", 1),
+        click("a", "x", 2),
+        click("a", "x", 1, type=EventType.PLAY),
+        click("a", "x", 1, event_id="1:0:x"),
+        click("b", "x", 1, event_id="1:0:x"),
+    ]
+    assert stores.events.append(distinct).stored == distinct
+    same = [click("a", "x", 1, watch_ms=5), click("a", "y", 9, event_id="1:0:x")]
+    assert stores.events.append(same).stored == []
+
+
+def test_history_is_by_time_with_ties_by_arrival(stores):
+    tied = [f"i{n}" for n in random.Random(0).sample(range(3000), 3000)]
+    stores.events.append([click("a", "last", 9), *(click("a", item, 5) for item in tied)])
+    stores.events.append([click("a", "after the ties", 5), click("a", "first", 1, watch_ms=7)])
+    (history,) = stores.events.histories(["a"])
+    assert history.item_ids == ["first", *tied, "after the ties", "last"]
+    assert history.rows()[0].tolist() == [0, 1, 7]
+    assert [event.item_id for event in stores.events.events_of("a")] == history.item_ids
+
+
+@pytest.mark.parametrize(
+    "text", ["007", "1e5", "null", "'; DROP TABLE events; --", 'a"\\\n,%s:b', "😀" * 256]
+)
+def test_ids_stay_text(stores, text):
+    event = Event(text, text, EventType.PLAY, 2**42, text, 2**31 - 1, 0)
+    stores.events.append([event, click(text, text)])
+    stores.catalogue.upsert_items([Item(text, title=text)])
+    assert stores.events.events_of(text) == [click(text, text), event]
+    assert stores.events.histories([text])[0].item_ids == [text, text]
+    assert stores.catalogue.titles([text]) == {text: text}
+
+
+def test_a_failed_batch_stores_nothing(stores):
+    with pytest.raises(sa.exc.IntegrityError):
+        stores.events.append([click("a", "x"), click("a", None)])
+    assert stores.events.revisions(["a"]) == {"a": 0}
+    assert stores.events.events_of("a") == []
+
+
+def test_concurrent_writers_store_each_event_once(stores):
+    events = [click(f"u{n % 7}", f"i{n}", n) for n in range(700)]
+
+    def write(seed):
+        own = random.Random(seed).sample(events, len(events))
+        return sum(len(stores.events.append(own[n : n + 50]).stored) for n in range(0, 700, 50))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert sum(pool.map(write, range(4))) == 700
+    histories = stores.events.histories([f"u{n}" for n in range(7)])
+    assert {(len(each), each.sequence, each.revision) for each in histories} == {(100, 100, 100)}
+
+
+@pytest.mark.parametrize("budget", [0, 4000, 10**6])
+def test_cached_histories_equal_the_stores_whoever_writes(stores, budget):
+    chance, users = random.Random(budget), ["a", "b", "c", "d"]
+    caches = [HistoryCache(stores.events, budget) for _ in range(2)]
+    for _ in range(80):
+        batch = [
+            click(chance.choice(users), f"i{chance.randrange(5)}", chance.randrange(30))
+            for _ in range(3)
+        ]
+        appended, cache = stores.events.append(batch), chance.choice(caches)
+        cache.follow(*appended)
+        touched = list(appended.revisions)
+        for cached, fresh in zip(cache.get(touched), stores.events.histories(touched), strict=True):
+            assert (cached.item_ids, cached.rows().tolist()) == (
+                fresh.item_ids,
+                fresh.rows().tolist(),
+            )
+            assert (cached.sequence, cached.attributes) == (fresh.sequence, fresh.attributes)
+        if chance.random() < 0.2:
+            stores.catalogue.upsert_users([User(chance.choice(users), {"n": str(chance.random())})])
+    assert bool(caches[0].hits) or not budget
+
+
+def test_a_changed_profile_raises_the_revision_but_not_the_sequence(stores):
+    stores.events.append([click("a", "x")])
+    assert (
+        stores.catalogue.upsert_users([User("a", {"x": "0"}), User("a", {"x": "1", "y": "2"})]) == 1
+    )
+    assert stores.catalogue.upsert_users([User("a", {"y": "2", "x": "1"})]) == 0
+    (history,) = stores.events.histories(["a"])
+    assert (history.sequence, history.revision, history.attributes) == (1, 2, {"x": "1", "y": "2"})
+
+
+def test_the_catalogues_revision_moves_only_with_a_change(stores):
+    items = [Item("x", "X", ["a"]), Item("y", available=False)]
+    assert (stores.catalogue.upsert_items(items), stores.catalogue.revision()) == (2, 1)
+    assert (stores.catalogue.upsert_items(items), stores.catalogue.revision()) == (0, 1)
+    assert stores.catalogue.unavailable() == {"y"}
+    stores.catalogue.upsert_items([Item("y")])
+    assert (stores.catalogue.unavailable(), stores.catalogue.revision()) == (set(), 2)
+
+
+def test_trending_counts_recent_users_not_impressions_or_repeats(stores):
+    stores.events.append(
+        [click(f"u{n}", "old", n) for n in range(5)]
+        + [click(f"u{n}", "new", 1000 + n) for n in range(4)]
+        + [click("fan", "spammed", 1000 + n) for n in range(9)]
+        + [click(f"u{n}", "shown", 1000, type=EventType.IMPRESSION) for n in range(9)]
+    )
+    assert [item for item, _ in stores.events.trending(2000)] == ["new", "spammed", "old"]
+
+
+def test_the_log_is_read_whole_across_pages(stores, monkeypatch):
+    monkeypatch.setattr(log_reader, "_PAGE", 7)
+    events = [click(f"u{n % 3}", f"i{n}", 100 - n, watch_ms=n or None) for n in range(30)]
+    stores.events.append(events[:10])
+    stores.events.append(events)
+    assert (
+        list(
+            log_reader.read_log(stores.database, silent, stores.events.last_arrival()).iter_events()
+        )
+        == events
+    )
+
+
+def test_a_version_is_active_only_once_every_live_worker_serves_it(stores):
+    models = stores.registry
+    models.report("a", None)
+    models.report("b", None)
+    models.want(1)
+    models.report("a", 1)
+    models.settle()
+    assert models.deployment() == (None, 1, None)
+    with stores.database.writing() as connection:
+        silent_since = tables.workers.c.seen_ms - registry.WORKER_TIMEOUT_MS - 1
+        connection.execute(
+            tables.workers.update().where(tables.workers.c.name == "b").values(seen_ms=silent_since)
+        )
+    models.settle()
+    assert (models.deployment(), models.live_workers()) == ((1, 1, None), {"a": 1})
+    models.want(2)
+    models.refuse(2, "why")
+    assert models.deployment() == (1, 1, "why")
+
+
+def test_a_reserved_version_is_not_listed(stores):
+    assert [stores.registry.reserve(), stores.registry.reserve()] == [1, 2]
+    assert stores.registry.versions() == []
