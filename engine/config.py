@@ -94,8 +94,6 @@ class TrainingConfig(Section, frozen=True):
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.006
     weight_decay: Share | None = None
     lookahead: Share | None = None
-    final_share: Share = 0.25
-    final_rate: Annotated[float, Meta(ge=0, le=1)] = 0.3
     full_softmax_up_to: Annotated[int, Meta(ge=0)] = 4_000
     negatives: Count = 1024
     attribution_minutes: Annotated[float, Meta(gt=0, le=1e6)] = 30.0
@@ -109,6 +107,11 @@ class TrainingConfig(Section, frozen=True):
         return max(1, min(self.max_epochs, round(self.max_tokens / tokens)))
 
 
+class FinalFit(Section, frozen=True):
+    share: Annotated[float, Meta(ge=0, le=1)] = 0.25  # of the epochs before it
+    rate: Annotated[float, Meta(ge=0, le=1)] = 0.6  # of the learning rate
+
+
 class Config(Section, frozen=True):
     model: ModelConfig = ModelConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
@@ -117,6 +120,7 @@ class Config(Section, frozen=True):
     loss: LossWeights = LossWeights()
     training: TrainingConfig = TrainingConfig()
     scheduled_sampling: ScheduledSampling = ScheduledSampling()
+    final_fit: FinalFit = FinalFit()
 
 
 PRESETS = {
@@ -126,8 +130,8 @@ PRESETS = {
     ),
     "default": Config(),
     "best": Config(
-        model=ModelConfig(layers=4),
-        training=TrainingConfig(max_epochs=60, max_tokens=40_000_000),
+        model=ModelConfig(layers=4, window=128),
+        training=TrainingConfig(max_epochs=40, max_tokens=36_000_000),
     ),
 }
 

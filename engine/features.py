@@ -25,12 +25,12 @@ TAKE_UPS, WATCHES, LOG_WATCH_SUM = 8, 9, 10
 USER_COUNTS = 11
 
 MAX_ATTRIBUTES = 16
-ITEM_STATISTICS = 9
+ITEM_STATISTICS = 10
 
 # How the GSU describes an event that it found: relation x type x events ago x time ago.
 ITSELF, NEIGHBOUR, RECENT = range(3)
 CONTEXT_SHAPE = (3, TOKEN_TYPES, 12, 4)
 
-# What the ranker is told of a candidate: a summary of its matches, then of the counted transitions.
-MATCH_SIGNALS, TRANSITION_SIGNALS = 5, 7
-SIGNALS = MATCH_SIGNALS + TRANSITION_SIGNALS
+# What the ranker is told of a candidate: of its matches, the counted transitions and its content.
+MATCH_SIGNALS, TRANSITION_SIGNALS, CONTENT_SIGNALS = 5, 7, 4
+SIGNALS = MATCH_SIGNALS + TRANSITION_SIGNALS + CONTENT_SIGNALS

@@ -114,6 +114,7 @@ def trained(tmp_path_factory):
         stores.database.engine.dispose()
 
     return SimpleNamespace(
+        whole=whole,
         log=past,
         past=events[:cut],
         future=events[cut:],

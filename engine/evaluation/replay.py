@@ -12,7 +12,7 @@ from engine.evaluation.baselines import Baselines
 from engine.evaluation.split import Split
 from engine.serving.history import History
 from engine.serving.recommender import Recommender
-from engine.training.item_statistics import item_statistics
+from engine.training.item_statistics import item_means
 from engine.training.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
 from engine.training.ranker_examples import states_before
@@ -24,13 +24,16 @@ _MAX_TASK_EXAMPLES = 200_000
 _USERS_AT_ONCE = 256
 
 
+def tested_targets(split: Split) -> Ints:
+    return split.targets[_some_users(split.data.users[split.targets], MAX_TARGETS)]
+
+
 def list_predictions(
     split: Split, recommender: Recommender, k: int, progress: Progress
 ) -> pl.DataFrame:
     """Each system's list before each target, from all that the user had done by then."""
     assert recommender.model
-    data, targets = split.data, split.targets
-    targets = targets[_some_users(data.users[targets], MAX_TARGETS)]
+    data, targets = split.data, tested_targets(split)
     baselines = Baselines(split, recommender.model.exclude_seen)
     rows = {}
     for moments in _moments(split, targets):
@@ -71,7 +74,7 @@ def task_predictions(
     examples would raise AUC and wreck GAUC."""
     data = split.data
     tested = examples.until >= split.cuts[examples.users]
-    item_rates = item_statistics(examples.take(~tested), data.catalogue)[:, : len(TASKS)]
+    means = item_means(data, examples.take(~tested))
     examples = examples.take(tested)
     examples = examples.take(_some_users(examples.users, _MAX_TASK_EXAMPLES))
 
@@ -83,8 +86,7 @@ def task_predictions(
         scores[rows] = np.array([[getattr(each, task) for task in TASKS] for each in scored], float)
         progress("Evaluating the task heads", (rows[-1] + 1) / len(examples))
     scores[:, WATCH] /= 1000
-    baseline = np.exp(item_rates[examples.items].astype(float))
-    baseline[:, :WATCH] /= 1 + baseline[:, :WATCH]
+    baseline = means[examples.items]
 
     known = ~np.isnan(examples.labels + scores)
     return pl.concat(
@@ -98,7 +100,7 @@ def task_predictions(
         .filter(known[:, column])
         .with_columns(system=pl.lit(system), task=pl.lit(task))
         for column, task in enumerate(TASKS)
-        for system, predicted in (("model", scores), ("item's rate", baseline))
+        for system, predicted in (("model", scores), ("item's mean", baseline))
     )
 
 

@@ -5,7 +5,7 @@ The catalogue's tables and the cache are arguments, not weights, so that the gra
 
 from torch import Tensor, nn
 
-from engine.features import TOKEN_ITEM
+from engine.features import CONTENT_SIGNALS, TOKEN_ITEM
 from engine.model.attention import PrefillAttention, StepAttention
 from engine.model.encoder import Encoder
 from engine.model.ranker import Matches, Ranker, to_scores
@@ -67,7 +67,10 @@ class RankGraph(nn.Module):
             user_vectors, counts, candidates, matches, item_vectors, esu_vectors
         )
         statistics = nn.functional.embedding(candidates, item_statistics)
-        task_logits = self.ranker.counts(counts, profiles, statistics) + corrections
+        content_signals = signals[..., -CONTENT_SIGNALS:]
+        task_logits = (
+            self.ranker.counts(counts, profiles, statistics, content_signals) + corrections
+        )
         return (to_scores(next_logits, task_logits),)
 
 

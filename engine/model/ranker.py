@@ -63,13 +63,17 @@ class CountsTower(nn.Module):
         self.attributes = nn.Embedding(attributes, width, padding_idx=features.UNKNOWN)
         self.user = nn.Linear(USER_FEATURES, width)
         self.item = nn.Linear(features.ITEM_STATISTICS, width, bias=False)
+        self.content = nn.Linear(features.CONTENT_SIGNALS, width, bias=False)
         self.out = nn.Linear(width, len(TASKS))
         nn.init.zeros_(self.attributes.weight)
         nn.init.zeros_(self.out.weight)
 
-    def forward(self, counts: Tensor, profiles: Tensor, statistics: Tensor) -> Tensor:
+    def forward(
+        self, counts: Tensor, profiles: Tensor, statistics: Tensor, content_signals: Tensor
+    ) -> Tensor:
         user = self.user(self.user_scale(describe_user(counts))) + self.attributes(profiles).sum(1)
-        hidden = nn.functional.silu(user.unsqueeze(1) + self.item(self.item_scale(statistics)))
+        items = self.item(self.item_scale(statistics)) + self.content(content_signals)
+        hidden = nn.functional.silu(user.unsqueeze(1) + items)
         # The first statistics are the item's own rates and watch time, which this corrects.
         logits: Tensor = self.out(hidden) + statistics[..., : len(TASKS)]
         return logits

@@ -59,6 +59,8 @@ class SearchTables(NamedTuple):
     neighbour_similarities: Ints
     successors: Ints
     successor_shares: Floats
+    content: Ints
+    label_shares: Floats  # a row for each label
 
 
 class RankTables(NamedTuple):

@@ -9,6 +9,7 @@ from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config, GsuConfig
 from engine.runtime.bundle import SearchTables
+from engine.serving.content import ContentMatch
 from engine.serving.gsu import ExactScan, GeneralSearchUnit, NeighbourLists
 from engine.serving.index import ItemIndex
 from engine.serving.retrieval import Retrieval
@@ -31,6 +32,7 @@ class Search:
         self.retrieval = Retrieval(tables.item_vectors, index, exclude_seen)
         self._gsu = _general_search_unit(tables, config.gsu)
         self._transitions = Transitions(tables.successors, tables.successor_shares)
+        self._content = ContentMatch(tables.content, tables.label_shares)
         self._events, self._counted = config.gsu.events, config.retrieval.counted
 
     def retrieve(self, states: Sequence[UserState], vectors: Floats, count: int) -> Found:
@@ -58,6 +60,7 @@ class Search:
         if add_counted:
             self.retrieval.mix_in(state, *followers, self._counted, candidates)
         self._transitions.describe(candidates, found.signals[row, :, f.MATCH_SIGNALS :])
+        self._content.describe(state, candidates, found.signals[row, :, -f.CONTENT_SIGNALS :])
         if self._gsu:
             self._gsu.search(state, row, *found)
 

@@ -1,5 +1,6 @@
 """Chooses a model's vocabulary and turns item content and profiles into indices."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -34,7 +35,9 @@ class Catalogue:
         for item in sorted(log.items, key=lambda item: item.item_id):
             durations[item.item_id] = item.duration_ms or durations.get(item.item_id, 0)
 
-        labels_of = {item.item_id: _labels(item) for item in log.items}
+        labels_of = {item_id: _length_band(duration) for item_id, duration in durations.items()}
+        for item in log.items:
+            labels_of[item.item_id] += _labels(item)
         uses = Counter(label for labels in labels_of.values() for label in labels)
         # A label that only one item has says no more than that item's id.
         labels = sorted(label for label, count in uses.items() if count > 1)
@@ -49,6 +52,16 @@ class Catalogue:
         return cls(
             vocabulary, content[:, :widest].copy(), np.array([0, *durations.values()], float)
         )
+
+    def label_shares(self, taken_items: Ints) -> Floats:
+        """For each label, the share of `taken_items` that have it."""
+        uses = np.bincount(taken_items, minlength=len(self.content)) / len(taken_items)
+        weights = np.repeat(uses, self.content.shape[1])
+        return np.bincount(self.content.ravel(), weights).astype(np.float32)
+
+
+def _length_band(duration_ms: float) -> list[str]:
+    return [f"length:{int(math.log2(1 + duration_ms / 1000))}"] if duration_ms else []
 
 
 def _labels(item: Item) -> list[str]:

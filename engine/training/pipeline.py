@@ -21,10 +21,10 @@ from engine.training.checkpoint import Checkpoint
 from engine.training.dataset import Dataset
 from engine.training.encoder_fit import EncoderFit
 from engine.training.holdout import hold_out
-from engine.training.item_statistics import item_statistics, statistics_before
+from engine.training.item_statistics import item_statistics
 from engine.training.labels import TaskExamples, task_examples
 from engine.training.progress import Progress, silent
-from engine.training.ranker_examples import Replay, counts_before
+from engine.training.ranker_examples import Replay, counts_examples
 from engine.training.ranker_fit import SequenceFit, fit_counts_tower
 from engine.training.successors import count_successors
 from schemas.errors import StreamrecError
@@ -56,7 +56,7 @@ def train(
     seed, newest_ms = config.training.seed, int(data.times.max())
     examples = task_examples(data, config.training.attribution_ms, min(now_ms, newest_ms), seed)
     cuts = hold_out(data, examples, config.ranker.max_examples, seed)
-    network = _network(data, config)
+    network = new_network(data, config)
     encoder_fit = EncoderFit(network.items, network.encoder, data, cuts, config)
     progress("Preparing examples", 1)
 
@@ -69,7 +69,7 @@ def train(
     search = _search_tables(network, data, data.take_ups, config)
     with torch.no_grad():
         esu_vectors = network.ranker.sequence.project(network.items.table()).cpu().numpy()
-    rank = RankTables(search.item_vectors, esu_vectors, item_statistics(examples, data.catalogue))
+    rank = RankTables(search.item_vectors, esu_vectors, item_statistics(data, examples))
     facts = Facts(
         events=len(data.items),
         users=data.user_count,
@@ -114,7 +114,7 @@ def _adapted(config: Config, data: Dataset) -> Config:
     return msgspec.structs.replace(config, training=msgspec.structs.replace(training, **open_ones))
 
 
-def _network(data: Dataset, config: Config) -> Network:
+def new_network(data: Dataset, config: Config) -> Network:
     torch.manual_seed(config.training.seed)
     sparse = data.item_count > max(_DENSE_UPDATES_UP_TO, config.training.full_softmax_up_to)
     network = Network(
@@ -128,10 +128,12 @@ def _network(data: Dataset, config: Config) -> Network:
 def _search_tables(network: Network, data: Dataset, take_ups: Ints, config: Config) -> SearchTables:
     """Also centres the ranker on the mean of what users take, which the softmax leaves free."""
     vectors = network.items.table().cpu().numpy()
-    uses = np.bincount(data.tokens[take_ups, TOKEN_ITEM], minlength=data.item_count)
+    taken = data.tokens[take_ups, TOKEN_ITEM]
+    uses = np.bincount(taken, minlength=data.item_count)
     network.ranker.sequence.centre.copy_(torch.from_numpy(uses / uses.sum() @ vectors))
     neighbours = neighbour_lists(vectors, config.gsu.neighbours)
-    return SearchTables(vectors, *neighbours, *count_successors(data, take_ups))
+    content = (data.catalogue.content, data.catalogue.label_shares(taken))
+    return SearchTables(vectors, *neighbours, *count_successors(data, take_ups), *content)
 
 
 def _fit_ranker(
@@ -145,19 +147,15 @@ def _fit_ranker(
 ) -> dict[str, float]:
     random = np.random.default_rng([config.training.seed, 4])
     torch.manual_seed(config.training.seed)
-    inputs = (
-        counts_before(data, examples.until),
-        data.profiles[examples.users],
-        statistics_before(examples, data.catalogue),
-    )
+    tables = _search_tables(network, data, np.setdiff1d(data.take_ups, held_take_ups), config)
+    inputs = counts_examples(data, examples, tables.label_shares)
     validating = _validation_split(examples.users, random)
     base_logits = fit_counts_tower(
         network.ranker.counts, inputs, examples.labels, validating, config, progress
     )
 
     progress("Training the ranker", 0)
-    fitted = np.setdiff1d(data.take_ups, held_take_ups, assume_unique=True)
-    replay = Replay(data, network.encoder, _search_tables(network, data, fitted, config), config)
+    replay = Replay(data, network.encoder, tables, config)
     sequence_fit = SequenceFit(network.ranker.sequence, replay.item_table, config)
     events = data.token_events[held_take_ups]
     next_examples = replay.before(events)

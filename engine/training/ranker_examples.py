@@ -1,6 +1,7 @@
 """The ranker's inputs, made by replaying histories through serving's own state and search."""
 
 from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +12,23 @@ from engine.arrays import Floats, Ints
 from engine.config import Config
 from engine.model.encoder import Encoder
 from engine.runtime.bundle import SearchTables
+from engine.serving.content import ContentMatch
 from engine.serving.index import ItemIndex
 from engine.serving.search import Found, Search
 from engine.serving.user_state import UserState
 from engine.training.contexts import vectors_at
 from engine.training.dataset import Dataset
+from engine.training.item_statistics import statistics_before
+from engine.training.labels import TaskExamples
+
+
+class CountsExamples(NamedTuple):
+    """The counts tower's arguments, a row for each example."""
+
+    counts: Floats
+    profiles: Ints
+    statistics: Floats
+    content_signals: Floats
 
 
 class SequenceExamples(NamedTuple):
@@ -36,12 +49,19 @@ def states_before(data: Dataset, until: Ints) -> Iterator[UserState]:
         yield state
 
 
-def counts_before(data: Dataset, until: Ints) -> Floats:
-    moments, moment_of = np.unique(until, return_inverse=True)
+def counts_examples(data: Dataset, examples: TaskExamples, label_shares: Floats) -> CountsExamples:
+    moments, firsts, moment_of = np.unique(examples.until, return_index=True, return_inverse=True)
+    bounds = pairwise([*firsts.tolist(), len(examples)])
     counts = np.empty((len(moments), f.USER_COUNTS), np.float32)
-    for row, state in enumerate(states_before(data, moments)):
+    signals = np.zeros((len(examples), f.CONTENT_SIGNALS), np.float32)
+    content = ContentMatch(data.catalogue.content, label_shares)
+    for row, (state, (start, end)) in enumerate(
+        zip(states_before(data, moments), bounds, strict=True)
+    ):
         counts[row] = state.counts
-    return counts[moment_of]
+        content.describe(state, examples.items[start:end], signals[start:end])
+    profiles = data.profiles[examples.users]
+    return CountsExamples(counts[moment_of], profiles, statistics_before(data, examples), signals)
 
 
 class Replay:

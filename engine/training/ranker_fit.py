@@ -16,7 +16,7 @@ from engine.config import Config, LossWeights
 from engine.model.ranker import CountsTower, Matches, SequenceTower, describe_user
 from engine.training.labels import WATCH
 from engine.training.progress import Progress
-from engine.training.ranker_examples import SequenceExamples
+from engine.training.ranker_examples import CountsExamples, SequenceExamples
 
 _RATE = 0.004
 _MIN_STEPS, _MAX_STEPS = 30, 300  # in an epoch
@@ -42,20 +42,22 @@ def task_loss(logits: Tensor, labels: Tensor, weights: LossWeights) -> Tensor:
 
 def fit_counts_tower(
     tower: CountsTower,
-    inputs: tuple[Floats, Ints, Floats],
+    inputs: CountsExamples,
     labels: Floats,
     validating: Flags,
     config: Config,
     progress: Progress,
 ) -> Tensor:
-    """`inputs` are each example's counts, profile and item statistics. Returns their logits."""
+    """Returns the examples' logits."""
     device = tower.out.weight.device
-    counts, profiles, statistics, targets = _tensors([*inputs, labels], device)
+    counts, profiles, statistics, content, targets = _tensors([*inputs, labels], device)
     tower.user_scale.fit(describe_user(counts))
     tower.item_scale.fit(statistics)
 
     def logits(rows: Ints | slice) -> Tensor:
-        predicted: Tensor = tower(counts[rows], profiles[rows], statistics[rows].unsqueeze(1))
+        predicted: Tensor = tower(
+            counts[rows], profiles[rows], statistics[rows, None], content[rows, None]
+        )
         return predicted.squeeze(1)
 
     objective = Objective(

@@ -32,7 +32,7 @@ def add_agents(app: faust.App, context: WorkerContext) -> None:
         deleted: Callable[[str], Entity],
         upsert: Callable[[list[Entity]], int],
     ) -> None:
-        async def apply(stream: faust.Stream[Any]) -> None:
+        async def apply(stream: Any) -> None:
             # Faust's usual iteration acknowledges a record even if handling it failed.
             async for events in stream.noack_take(_BATCH, within=_WAIT_SECONDS):
                 entities, dead_letters = [], []

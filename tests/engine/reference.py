@@ -122,6 +122,7 @@ class FreshPass:
             2.0 * sum(similarity / (len(self.items) - place) for place, similarity in near),
         ]
         summary += [math.log1p(100 * share) for share in self.followers.get(candidate, [0] * 7)]
+        summary += self._content_signals(candidate)
         for place in reversed(range(max(0, len(self.items) - 4 * size), len(self.items))):
             if len(found) < size and all(self.items[place] != match[0] for match in found):
                 found.append((self.items[place], place, 2, 0.0))
@@ -130,6 +131,36 @@ class FreshPass:
             for item, place, relation, similarity in found
         ]
         return (*zip(*rows, *[(0, 0, 0.0)] * (size - len(rows)), strict=True), summary)
+
+    def _content_signals(self, candidate):
+        tables = self.model.tables.search
+        latest = zip(self.items[:-65:-1], self.sequence[:-65:-1], strict=True)
+        recent = [
+            set(tables.content[item].tolist())
+            for item, event in latest
+            if event.type != EventType.DISLIKE
+        ]
+        shares = {
+            label: float(tables.label_shares[label])
+            for label in tables.content[candidate].tolist()
+            if label
+        }
+        agos = {
+            label: [ago for ago, labels in enumerate(recent) if label in labels] for label in shares
+        }
+        lifts = [
+            math.log((len(agos[label]) + 0.3) / (len(recent) * share + 0.3))
+            for label, share in shares.items()
+        ]
+        return [
+            sum(lifts) / math.sqrt(len(lifts) or 1),
+            max([0, *lifts]),
+            math.log1p(
+                sum(0.7**ago / (shares[label] + 0.01) for label in shares for ago in agos[label])
+            )
+            / 3,
+            -sum(math.log(shares[label] + 0.01) for label in shares if 0 in agos[label]) / 5,
+        ]
 
     def _context(self, place, relation):
         event = self.sequence[place]

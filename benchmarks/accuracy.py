@@ -1,0 +1,163 @@
+"""Every figure of docs/accuracy.md: `python -m benchmarks.accuracy [NAME...]`.
+
+Each is of what the Recommender serves from an exported bundle, at default settings.
+"""
+
+import argparse
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import polars as pl
+
+import stream_app  # noqa: F401  It sets the environment that our libraries read on import.
+from benchmarks import data
+from engine.config import configure
+from engine.evaluation import metrics
+from engine.evaluation.replay import tested_targets
+from engine.evaluation.report import evaluate
+from engine.evaluation.split import Split
+from engine.log import Log
+from engine.serving.model import ServedModel
+from engine.serving.policy import Policy
+from engine.serving.recommender import Recommender
+from engine.serving.trending import Trending
+from engine.simulator import Population, simulate
+from engine.training.progress import silent
+from schemas.event import Event, EventType
+from stream_app.cli.output import print_table
+from stream_app.report.tables import tables
+from stream_app.training import train_bundle
+
+_LOG_IS_COMPLETE = 2**62  # as "now": no outcome is still to come
+_STEPS = 5
+
+
+class Bench:
+    def __init__(self, scratch: Path, validation: bool, overrides: dict[str, str]) -> None:
+        self._scratch, self._validation, self._overrides = scratch, validation, overrides
+
+    def next_item(self, name: str, preset: str, attributes: bool = False) -> None:
+        """The model learns from neither the test item nor the validation item before it."""
+        split = Split.leave_one_out(data.sequences(name, int(self._validation), attributes))
+        recommender = self._train(data.sequences(name, 2, attributes), preset)
+        self._report(split, recommender)
+
+    def next_item_as_in_production(self, name: str, preset: str, attributes: bool = False) -> None:
+        """The model learns from all but the test item."""
+        split = Split.leave_one_out(data.sequences(name, int(self._validation), attributes))
+        self._report(split, self._train(split.training_log, preset))
+
+    def kuairand(self) -> None:
+        test_ms = data.KUAIRAND_TEST_MS
+        log = data.timed("kuairand", test_ms if self._validation else None)
+        cut_ms = data.KUAIRAND_VALIDATION_MS if self._validation else test_ms
+        self._ablate(Split.in_time(log, cut_ms=cut_ms), "default")
+
+    def long_term_interests(self) -> None:
+        log = simulate(Population(users=600, items=5000, steps=400, seed=int(self._validation)))
+        self._ablate(Split.in_time(log, 0.05), "quick", {"model.window": "16"})
+
+    def scheduled_sampling(self, name: str, rates: list[float]) -> None:
+        """Never on the test item, since the default rate is chosen from it."""
+        past, whole = data.sequences(name, 1 + _STEPS), Split.leave_one_out(data.sequences(name, 1))
+        rows = []
+        for rate in rates:
+            recommender = self._train(past, "quick", {"scheduled_sampling.rate": str(rate)})
+            rows.append([str(rate), *_continuations(whole, recommender)])
+        header = ["rate", *(f"step {step}" for step in range(1, _STEPS + 1))]
+        print_table("NDCG@10 when going on from its own first choices", header, rows)
+
+    def _ablate(self, split: Split, preset: str, overrides: dict[str, str] | None = None) -> None:
+        """One encoder under every ranker: the runs after the first resume from its checkpoint."""
+        for method in ("hnsw", "exact", "recent", "none"):
+            print(f"\ngsu.method={method}")
+            settings = (overrides or {}) | {"gsu.method": method}
+            self._report(split, self._train(split.training_log, preset, settings), method == "hnsw")
+
+    def _train(self, log: Log, preset: str, overrides: dict[str, str] | None = None) -> Recommender:
+        config, started = configure(preset, (overrides or {}) | self._overrides), time.monotonic()
+        bundle = train_bundle(
+            log, config, self._scratch / "bundle", silent, self._scratch / "run.pt"
+        )
+        print(
+            f"Trained in {time.monotonic() - started:.0f} s: {bundle.manifest.facts.metrics}",
+            flush=True,
+        )
+        recommender = Recommender(Policy(), lambda: Trending([], [], np.empty(0, np.int64)))
+        recommender.use(ServedModel("1", bundle, 1 << 26))
+        return recommender
+
+    def _report(self, split: Split, recommender: Recommender, with_encoder: bool = True) -> None:
+        for table in tables(evaluate(split, recommender, 10, _LOG_IS_COMPLETE)):
+            if "length" not in table.title:
+                print_table(*table)
+        if with_encoder:
+            print(
+                f"NDCG@10 of the encoder alone: {_encoder_ndcg(split, recommender):.4f}", flush=True
+            )
+
+
+def _ndcg(users: list[int], lists: list[list[str]], targets: list[str]) -> float:
+    rows = metrics.with_ranks(pl.DataFrame({"user": users, "items": lists, "target": targets}))
+    return metrics.RANKING["ndcg"](rows)
+
+
+def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
+    """Without the counted candidates, the GSU, the ESU and the heads."""
+    model, lists, targets = recommender.model, [], tested_targets(split)
+    for event in targets:
+        (encoding,), vectors = model.cache.update([split.history(split.data.users[event], event)])
+        (best,) = model.search.retrieval.candidates([encoding.state], vectors, 10)
+        lists.append(model.vocabulary.item_ids[best].tolist())
+    wanted = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()
+    return _ndcg(split.data.users[targets], lists, wanted)
+
+
+def _continuations(split: Split, recommender: Recommender) -> Iterator[float]:
+    """Each step's list against the true item, after the model's own earlier choices."""
+    dataset = split.data
+    users = np.flatnonzero(np.diff(dataset.starts) > _STEPS)
+    firsts = dataset.starts[users + 1] - _STEPS
+    histories = list(map(split.history, users, firsts))
+    for step in range(_STEPS):
+        lists = [
+            [item.item_id for item in each.items] for each in recommender.recommend(histories, 10)
+        ]
+        targets = dataset.catalogue.vocabulary.item_ids[dataset.items[firsts + step]].tolist()
+        yield _ndcg(users, lists, targets)
+        for history, items in zip(histories, lists, strict=True):
+            history.add(Event(history.user_id, items[0], EventType.CLICK, 0))
+
+
+BENCHMARKS: dict[str, Callable[[Bench], None]] = {
+    "ml-1m-quick": lambda bench: bench.next_item("ml-1m", "quick"),
+    "ml-1m-best": lambda bench: bench.next_item("ml-1m", "best"),
+    "beauty": lambda bench: bench.next_item("amazon-beauty", "best", attributes=True),
+    "beauty-ids": lambda bench: bench.next_item("amazon-beauty", "best"),
+    "beauty-production": lambda bench: bench.next_item_as_in_production(
+        "amazon-beauty", "best", True
+    ),
+    "kuairand": Bench.kuairand,
+    "long-term": Bench.long_term_interests,
+    "scheduled-sampling": lambda bench: bench.scheduled_sampling("ml-1m", [0, 0.02, 0.1]),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--validation", action="store_true", help="for tuning: leave the test out")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    arguments = parser.parse_args()
+    overrides = dict(pair.split("=", 1) for pair in arguments.set)
+    for name in arguments.names or BENCHMARKS:
+        print(f"\n== {name}", flush=True)
+        with TemporaryDirectory() as scratch:
+            BENCHMARKS[name](Bench(Path(scratch), arguments.validation, overrides))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,44 @@
+"""The public data sets, from STREAMREC_DATA_DIR."""
+
+import os
+from pathlib import Path
+
+import polars as pl
+
+from engine.log import EVENT_COLUMNS, Log
+from schemas.event import EventType
+from stream_app.ingest.records import FileReader, ReadOptions
+
+FOLDER = Path(os.environ.get("STREAMREC_DATA_DIR", "../shared/data"))
+KUAIRAND_VALIDATION_MS, KUAIRAND_TEST_MS = 1651507200000, 1651680000000
+
+
+def _events(frame: pl.DataFrame) -> pl.DataFrame:
+    numbers = {kind.label: int(kind) for kind in EventType}
+    frame = frame.with_columns(pl.col("type").replace_strict(numbers, return_dtype=pl.Int8))
+    return pl.concat([EVENT_COLUMNS.to_frame(), frame], how="diagonal_relaxed").cast(EVENT_COLUMNS)
+
+
+def _reader(name: str) -> FileReader:
+    return FileReader(FOLDER / name, ReadOptions())
+
+
+def sequences(name: str, without_last: int, attributes: bool = False) -> Log:
+    """A `sequences.txt` as clicks in order, as `import --in-order` would store them."""
+    lines = [line.split() for line in (FOLDER / name / "sequences.txt").read_text().splitlines()]
+    rows = [(user, item) for user, *items in lines for item in items[: len(items) - without_last]]
+    frame = pl.DataFrame(rows, ["user_id", "item_id"], orient="row")
+    items = list(_reader(f"{name}/items.parquet").items()) if attributes else []
+    return Log(_events(frame.with_columns(type=pl.lit("click"), timestamp=0)), items)
+
+
+def timed(name: str, before_ms: int | None = None) -> Log:
+    """`ml-1m` or `kuairand`, with its items and users."""
+    files = [FOLDER / name / f"{part}.parquet" for part in ("history", "events")]
+    frame = pl.concat([pl.read_parquet(file) for file in files if file.exists()], how="diagonal")
+    frame = frame.filter(pl.col("timestamp") < before_ms) if before_ms else frame
+    items, users = (
+        _reader(f"{name}/items.parquet").items(),
+        _reader(f"{name}/users.parquet").users(),
+    )
+    return Log(_events(frame), list(items), list(users))

@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+import torch
+
+from engine.config import ScheduledSampling, TrainingConfig
+from engine.simulator import Population, simulate
+from engine.training.dataset import Dataset
+from engine.training.pipeline import train
+from engine.training.schedule import Schedule
+from engine.training.scheduled_sampling import feed_own_predictions, sampling_rate
+from engine.training.softmax import ColumnSampler, Softmax
+from engine.training.windows import Spans, batches
+from tests.support.models import NOW_MS, small_config
+
+LOG = simulate(Population(users=100, items=100, steps=12, impressions=False))
+
+
+def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
+    config, reported = small_config(ranker__max_epochs=1), []
+
+    def interrupt(stage, done):
+        if stage == "Training the encoder" and done > 0.6:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(LOG, config, NOW_MS, interrupt, tmp_path / "run.pt")
+    resumed = train(LOG, config, NOW_MS, lambda *each: reported.append(each), tmp_path / "run.pt")
+    assert min(done for stage, done in reported if stage == "Training the encoder") == 0.5
+    whole = train(LOG, config, NOW_MS)
+    torch.testing.assert_close(
+        resumed.network.state_dict(), whole.network.state_dict(), rtol=0, atol=0
+    )
+
+    reported.clear()
+    other = small_config(ranker__max_epochs=1, training__seed=1)
+    train(LOG, other, NOW_MS, lambda *each: reported.append(each), tmp_path / "run.pt")
+    assert ("Training the encoder", 0) in reported
+
+
+@pytest.mark.parametrize(
+    "overrides",
+    [
+        {"training__precision": "bfloat16"},
+        {"training__accumulation": 2, "training__batch_tokens": 128},
+        {"scheduled_sampling__rate": 0.3, "scheduled_sampling__schedule": "inverse_sigmoid"},
+    ],
+)
+def test_each_way_of_training_learns(overrides):
+    model = train(
+        LOG, small_config(ranker__max_epochs=1, retrieval__counted=0, **overrides), NOW_MS
+    )
+    vectors = torch.nn.functional.normalize(torch.from_numpy(model.tables.search.item_vectors[1:]))
+    artists = torch.tensor([int(item_id[1:]) // 10 for item_id in model.names.items])
+    nearest = (vectors @ vectors.T).fill_diagonal_(-1).argmax(1)
+    assert (artists[nearest] == artists).float().mean() > 0.6
+
+
+def test_a_task_with_no_weight_is_not_learned():
+    ranker = train(LOG, small_config(training__max_epochs=1, loss__play=0), NOW_MS).network.ranker
+    assert ranker.counts.out.weight.abs().sum(1).bool().tolist()[:2] == [True, False]
+
+
+def test_a_stalled_validation_brings_the_decay_forward():
+    schedule = Schedule.of(100)
+    assert schedule.rate(0) < 0.1 and schedule.rate(30) == 1 and schedule.rate(70) == 0.5
+    for epoch, quality in enumerate([0.1, 0.3, 0.2, 0.2, 0.2], 1):
+        schedule.observe(epoch, quality)
+    assert (schedule.epochs, schedule.rate(7.5), schedule.overfitted) == (10, 0.5, True)
+
+
+@pytest.mark.parametrize(("schedule", "early"), [("linear", 0.05), ("inverse_sigmoid", 0.0152)])
+def test_the_sampling_rate_rises_on_its_schedule(schedule, early):
+    rates = [sampling_rate(ScheduledSampling(0.2, schedule), done) for done in (0, 0.25, 0.5, 1)]
+    assert rates == pytest.approx([0, early, 0.1, 0.2], abs=0.002)
+
+
+def test_scheduled_sampling_swaps_whole_items_for_the_prediction_before_them():
+    data, random = Dataset.of(LOG), np.random.default_rng(0)
+    (batch,) = batches(Spans(data.token_starts[:-1], data.token_starts[1:]), 10**6, random)
+    true = data.tokens[batch.tokens]
+    size = data.item_count
+    softmax = Softmax(data, ColumnSampler(data, TrainingConfig())(true, random), torch.eye(size))
+
+    def predict_the_following_index(inputs):
+        return 100 * torch.eye(size)[inputs[..., 0] % (size - 1) + 1]
+
+    inputs = true.copy()
+    feed_own_predictions(inputs, batch, data, predict_the_following_index, softmax, 0.3, random)
+    opens = data.run_starts[batch.tokens] & batch.real
+    replaced = inputs[..., 0] != true[..., 0]
+    assert 0.2 < replaced[opens].mean() < 0.4
+    predicted = np.roll(true[..., 0], 1, 1) % (size - 1) + 1
+    assert (inputs[..., 0] == predicted)[replaced & opens].all()
+    assert (inputs[..., 0] == np.roll(inputs[..., 0], 1, 1))[batch.real & ~opens].all()
+    np.testing.assert_array_equal(inputs[..., 1:], true[..., 1:])
+
+
+def test_the_corrected_sample_estimates_the_whole_softmax():
+    data, random = Dataset.of(LOG), np.random.default_rng(0)
+    sampler = ColumnSampler(data, TrainingConfig(full_softmax_up_to=0, negatives=10))
+    weights, totals = np.linspace(3, 1, data.item_count) * (np.arange(data.item_count) > 0), []
+    for _ in range(2000):
+        columns = sampler(random.choice(data.tokens[:, 0], 20), random)
+        totals.append(weights[columns.items] @ np.exp(-columns.log_inclusion))
+    assert np.mean(totals) == pytest.approx(weights.sum(), rel=0.03)
