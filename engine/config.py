@@ -92,7 +92,7 @@ class TrainingConfig(Section, frozen=True):
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     dropout: Share | None = None
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.006
-    weight_decay: Share | None = None
+    weight_decay: Annotated[float, Meta(ge=0, le=10)] | None = None
     lookahead: Share | None = None
     full_softmax_up_to: Annotated[int, Meta(ge=0)] = 4_000
     negatives: Count = 1024

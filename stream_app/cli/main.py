@@ -1,4 +1,6 @@
 import sys
+from io import TextIOWrapper
+from typing import cast
 
 import typer
 
@@ -34,6 +36,7 @@ app.add_typer(user, name="user")
 
 
 def main() -> None:
+    cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         app()
     except Exception as error:

@@ -9,6 +9,7 @@ from typing import Literal
 from dateutil import parser
 
 from schemas.errors import InvalidRecordError, StreamrecError
+from stream_app.ingest.numbers import unambiguous_number
 
 DateOrder = Literal["dmy", "mdy"]
 
@@ -16,19 +17,21 @@ _AS_ON_THE_WIRE = re.compile(r"-?\d+(\.\d*)?$|\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[+-]
 _COMPACT_DATE = re.compile(r"(19|20)\d\d(0[1-9]|1[0-2])(0[1-9]|[12]\d|3[01])(\d{6})?$")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([-/.]) ?(\d\d?)\2 ?\d{2,4}(?!\d)")
 _EXPONENT = re.compile(r"\d[.,]?(\d*)e\+?(\d+)$", re.IGNORECASE)
-_GROUPED = re.compile(r"\d{1,3}([,. '\u00a0\u202f])\d{3}(\1\d{3})+$")
+_SPREADSHEET_DAYS = re.compile(r"(3[6-9]|4\d|5[0-4])\d{3}(\.\d*)?$")  # the years 1998 to 2050
 
 
 class DateReader:
     def __init__(self, order: DateOrder | None, all_values: Callable[[], Iterable[object]]) -> None:
         """Without an `order`, the file's other dates settle what 01/02/2026 means."""
         self._order, self._all_values = order, all_values
+        self._days_ruled_out = False
 
     def read(self, text: str, line: int) -> str:
+        text = text if text.isdigit() else unambiguous_number(text)
+        if not self._days_ruled_out:
+            self._refuse_spreadsheet_days(text, line)
         if _AS_ON_THE_WIRE.match(text) and not _COMPACT_DATE.match(text):
             return text
-        if _GROUPED.match(text):
-            return re.sub(r"\D", "", text)
         if exponent := _EXPONENT.match(text):
             if len(exponent[1]) < min(9, int(exponent[2])):
                 raise InvalidRecordError(
@@ -41,6 +44,16 @@ class DateReader:
         if parts and int(parts[3 if self._order == "dmy" else 1]) > 12:
             raise InvalidRecordError(f"timestamp is not in the order {self._order}: {text!r:.60}")
         return _parse(text, day_first=bool(parts) and self._order == "dmy")
+
+    def _refuse_spreadsheet_days(self, text: str, line: int) -> None:
+        """Read as epoch seconds, they would all fall on the first day of 1970."""
+        texts = (unambiguous_number(each) for each in self._all_values() if isinstance(each, str))
+        if _SPREADSHEET_DAYS.match(text) and all(map(_SPREADSHEET_DAYS.match, texts)):
+            raise StreamrecError(
+                f"line {line}: {text!r} looks like a spreadsheet's day number: "
+                "format the column as a date and save the file again"
+            )
+        self._days_ruled_out = True
 
     def _order_in_file(self, text: str, line: int) -> DateOrder:
         orders: set[DateOrder] = set()

@@ -4,8 +4,9 @@ import codecs
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,13 +18,15 @@ from schemas.event import Event, EventMessage
 from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
 from stream_app.ingest.columns import Columns, Kind
 from stream_app.ingest.dates import DateOrder, DateReader
+from stream_app.ingest.numbers import NumberReader
 from stream_app.ingest.sources import Fields, Source, open_source
 
 Record = TypeVar("Record")
 
 _SHOWN_REJECTIONS = 5
 _NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
-_NULLABLE = ("timestamp", "event_id", "watch_ms", "duration_ms")
+_DURATIONS = ("watch_ms", "duration_ms")
+_NULLABLE = ("timestamp", "event_id", *_DURATIONS)
 _TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
     ["false", "f", "no", "n", "0"], False
 )
@@ -60,18 +63,14 @@ class FileReader:
 
     def events(self) -> Iterator[Event]:
         options, now_ms = self._options, wall_clock_ms()
-        dates = DateReader(options.date_order, self._timestamps)
+        dates = DateReader(options.date_order, partial(self._values, "events", ["timestamp"]))
         occurrences: Counter[int] = Counter()
 
         def event(fields: Fields, line: int) -> Event:
             if options.type:
                 fields["type"] = options.type
-            for name in _NULLABLE:
-                if type(value := fields.get(name)) is str:
-                    if value in _NULLS:
-                        del fields[name]
-                    elif name == "timestamp":
-                        fields[name] = dates.read(value, line)
+            if type(timestamp := fields.get("timestamp")) is str:
+                fields["timestamp"] = dates.read(timestamp, line)
             if options.default_time_ms is None and fields.get("timestamp") is None:
                 raise InvalidRecordError("no timestamp (see --in-order)")
             parsed = Event.from_message(
@@ -105,6 +104,7 @@ class FileReader:
         check: Callable[[Source], None] = lambda _: None,
     ) -> Iterator[Record]:
         columns, tally = Columns(kind, self._options.columns), self.tally
+        numbers = NumberReader(partial(self._values, kind, _DURATIONS))
         try:
             with open_source(self.path, columns, self._options.encoding) as source:
                 check(source)
@@ -112,7 +112,12 @@ class FileReader:
                     try:
                         if isinstance(fields, InvalidRecordError):
                             raise fields
-                        record = parse(_with_whole_ids(fields), line)
+                        record = parse(
+                            _tidied(fields, numbers, line)
+                            if kind != "users"
+                            else _with_whole_ids(fields),
+                            line,
+                        )
                     except InvalidRecordError as cause:
                         tally.rejected += 1
                         if len(tally.rejections) < _SHOWN_REJECTIONS:
@@ -142,10 +147,12 @@ class FileReader:
                 "or give all rows one with --type click"
             )
 
-    def _timestamps(self) -> Iterator[object]:
-        columns = Columns("events", self._options.columns)
+    def _values(self, kind: Kind, names: Sequence[str]) -> Iterator[object]:
+        """A second pass over the file, for what one row leaves ambiguous."""
+        columns = Columns(kind, self._options.columns)
         with open_source(self.path, columns, self._options.encoding) as source:
-            yield from (row.get("timestamp") for _, row in source.rows if isinstance(row, dict))
+            for _, row in source.rows:
+                yield from map(row.get, names) if isinstance(row, dict) else ()
 
     def _number(self, event: Event, occurrences: Counter[int]) -> None:
         """Two plays in a date-only export are two events, so a repeated row gets an id."""
@@ -161,6 +168,16 @@ class FileReader:
 class _Pair(msgspec.Struct):
     user_id: Id
     item_id: Id
+
+
+def _tidied(fields: Fields, numbers: NumberReader, line: int) -> Fields:
+    for name in _NULLABLE:
+        if type(value := fields.get(name)) is str:
+            if value in _NULLS:
+                del fields[name]
+            elif name in _DURATIONS:
+                fields[name] = numbers.read(value, line)
+    return _with_whole_ids(fields)
 
 
 def _with_whole_ids(fields: Fields) -> Fields:
@@ -182,8 +199,6 @@ def _item(fields: Fields, _: int) -> Item:
         fields["restrictions"] = _json(restrictions)
     if (available := fields.get("available")) is not None:
         fields["available"] = _TRUTHS.get(str(available).lower(), available)
-    if isinstance(duration := fields.get("duration_ms"), str) and duration in _NULLS:
-        del fields["duration_ms"]
     return Item.from_message(convert(fields, ItemMessage))
 
 

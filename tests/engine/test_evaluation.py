@@ -82,6 +82,6 @@ def test_the_report_of_a_trained_model(trained):
     )
     assert list(report.tasks) == ["click", "play", "favourite", "watch_ms"]
     click = report.tasks["click"].systems
-    assert click["model"]["log_loss"].value < click["item's mean"]["log_loss"].value
+    assert click["model"]["auc"].low > click["item's mean"]["auc"].value
     watch = report.tasks["watch_ms"].systems
     assert watch["model"]["mae_seconds"].value < watch["item's mean"]["mae_seconds"].value

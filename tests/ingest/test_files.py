@@ -84,6 +84,8 @@ def test_columns_by_number_with_or_without_a_header(read, header):
         (TEXT, {"columns": {"rating": "3"}}, "the fields of events are"),
         (TEXT, {"type": "buy"}, "no row is valid; line 2: type is not one of"),
         (CLEAN.format("01/02/2026", "03/04/2026"), {}, "line 2: .* --date-order"),
+        (CLEAN.format("46024.5", "46035"), {}, "line 2: .* spreadsheet's day number"),
+        ("user;item;type;ts;watch_ms\nu;a;play;1;41.000", {}, "line 2: .* decimals or thousands"),
         (TEXT.replace("007", '"007'), {}, "line 2 opens a quote"),
         (TEXT.replace("b c", "é").encode("cp1252"), {}, "--encoding"),
         (TEXT.encode("utf-16"), {}, "--encoding"),
@@ -116,6 +118,22 @@ def test_a_bad_row_is_reported_by_line_and_the_rest_is_kept(read, row):
     reader = read(f"{TEXT}\n{row}\n")
     assert list(reader.events()) == EXPECTED
     assert [rejection[:7] for rejection in reader.tally.rejections] == ["line 5:"]
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (["41.000", "1.500,4"], [41000, 1500]),
+        (["41,000", "1,500.4"], [41000, 1500]),
+        (["41.000", "1500.400"], [41, 1500]),
+        (["41\u00a0000", "1500,4"], [41000, 1500]),
+    ],
+)
+def test_numbers_follow_the_files_convention(read, written, expected):
+    rows = "".join(f"u;a;play;{40_000 + 10**6 * n};{text}\n" for n, text in enumerate(written))
+    assert [
+        event.watch_ms for event in read("user;item;type;ts;watch_ms\n" + rows).events()
+    ] == expected
 
 
 def test_a_null_event_id_is_no_identity(read):
