@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from engine import features
 from engine.config import Config
 from engine.model.attention import MASKED
+from engine.model.dropout import SlicedDropout
 from engine.model.esu import ExactSearchUnit
 from schemas.recommendation import TASKS
 
@@ -92,7 +93,7 @@ class SequenceTower(nn.Module):
         self.item_norm = nn.LayerNorm(width)
         self.user = nn.Linear(config.model.width, width)
         self.esu = ExactSearchUnit(config.ranker)
-        self.dropout = nn.Dropout(0.1)
+        self.dropout = SlicedDropout(0.1)
         self.from_vectors = nn.Linear((config.ranker.heads + 1) * width, hidden)
         self.from_signals = nn.Linear(features.SIGNALS + 1, hidden, bias=False)
         self.direct = nn.Linear(features.SIGNALS + 1, 1 + len(TASKS), bias=False)

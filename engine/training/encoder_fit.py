@@ -68,7 +68,7 @@ class EncoderFit:
             self._steps.epoch(spans, self._cuts, self._random(1, self.epochs), pace)
             self.epochs += 1
             schedule.observe(self.epochs, self.validate())
-            if not schedule.stalled:
+            if schedule.quality == schedule.best_quality:
                 best = copy.deepcopy(self._modules.state_dict())
             checkpoint.save(
                 {

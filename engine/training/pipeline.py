@@ -3,7 +3,6 @@
 import math
 from pathlib import Path
 
-import msgspec
 import numpy as np
 import torch
 
@@ -17,6 +16,7 @@ from engine.model.ranker import Ranker
 from engine.runtime.bundle import Facts, RankTables, SearchTables, Tables
 from engine.runtime.export import Network, TrainedModel
 from engine.serving.index import neighbour_lists
+from engine.training.adaptation import adapted
 from engine.training.checkpoint import Checkpoint
 from engine.training.dataset import Dataset
 from engine.training.encoder_fit import EncoderFit
@@ -52,7 +52,7 @@ def train(
     """With a `checkpoint` file of the same config and log, it goes on from there."""
     progress("Preparing examples", 0)
     data = _dataset(log)
-    config = _adapted(config, data)
+    config = adapted(config, data)
     seed, newest_ms = config.training.seed, int(data.times.max())
     examples = task_examples(data, config.training.attribution_ms, min(now_ms, newest_ms), seed)
     cuts = hold_out(data, examples, config.ranker.max_examples, seed)
@@ -93,25 +93,6 @@ def _dataset(log: Log) -> Dataset:
     if len(data.predictable) < MIN_TRANSITIONS:
         raise TooLittleDataError(len(data.predictable))
     return data
-
-
-def _adapted(config: Config, data: Dataset) -> Config:
-    """Fills in what the user left open: the fewer examples an item has, and the more often each
-    is seen, the more regularisation."""
-    training = config.training
-    targets = data.tokens[data.predictable, TOKEN_ITEM]
-    sparsity = np.interp(
-        math.log(len(targets) / len(np.unique(targets))), np.log([12, 250]), [1, 0]
-    )
-    repetition = min(1, training.epochs_for(len(data.tokens)) / 30)
-    chosen = {
-        "dropout": round(float(0.3 * sparsity + 0.12 * repetition), 3),
-        "lookahead": round(float(0.3 * max(sparsity, repetition)), 3),
-        "weight_decay": round(float(0.03 + 0.15 * sparsity), 3),
-        "batch_tokens": int(np.clip(len(data.tokens) // 100, 256, 4096)),
-    }
-    open_ones = {name: value for name, value in chosen.items() if getattr(training, name) is None}
-    return msgspec.structs.replace(config, training=msgspec.structs.replace(training, **open_ones))
 
 
 def new_network(data: Dataset, config: Config) -> Network:

@@ -4,6 +4,7 @@ import torch
 
 from engine.config import ScheduledSampling, TrainingConfig
 from engine.simulator import Population, simulate
+from engine.training.adaptation import adapted
 from engine.training.dataset import Dataset
 from engine.training.pipeline import train
 from engine.training.schedule import Schedule
@@ -60,12 +61,22 @@ def test_a_task_with_no_weight_is_not_learned():
     assert ranker.counts.out.weight.abs().sum(1).bool().tolist()[:2] == [True, False]
 
 
-def test_a_stalled_validation_brings_the_decay_forward():
+def test_falling_validation_stops_training_early_and_a_plateau_does_not():
     schedule = Schedule.of(100)
-    assert schedule.rate(0) < 0.1 and schedule.rate(30) == 1 and schedule.rate(70) == 0.5
-    for epoch, quality in enumerate([0.1, 0.3, 0.2, 0.2, 0.2], 1):
+    assert [schedule.rate(epoch) for epoch in (0, 10, 60)] == [0.01, 1, 0.5]
+    for epoch, quality in enumerate([0.1, 0.3, 0.299, 0.299, 0.299, 0.299, 0.2, 0.2, 0.2], 1):
+        assert schedule.epochs == 100
         schedule.observe(epoch, quality)
-    assert (schedule.epochs, schedule.rate(7.5), schedule.overfitted) == (10, 0.5, True)
+    assert (schedule.epochs, schedule.rate(10.5), schedule.overfitted) == (12, 0.5, True)
+
+
+def test_a_sparser_log_gets_more_regularisation_unless_the_user_chose():
+    logs = [simulate(Population(500, items, 20, impressions=False)) for items in (30, 3000)]
+    config = small_config(training__lookahead=0.01)
+    dense, sparse = (adapted(config, Dataset.of(log)).training for log in logs)
+    assert sparse.dropout > dense.dropout
+    assert sparse.weight_decay > dense.weight_decay
+    assert sparse.lookahead == dense.lookahead == 0.01
 
 
 @pytest.mark.parametrize(("schedule", "early"), [("linear", 0.05), ("inverse_sigmoid", 0.0152)])
