@@ -3,9 +3,9 @@ BIN := .venv/bin
 
 .PHONY: install demo test lint schemas
 
-install: .venv/.dev
+install: .venv/.dev .venv/.loops
 
-demo: .venv/.run
+demo: .venv/.run .venv/.loops
 	$(BIN)/streamrec demo
 
 test: install
@@ -32,3 +32,8 @@ $(BIN)/uv:
 .venv/.dev: pyproject.toml | $(BIN)/uv
 	$(BIN)/uv pip install --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	touch .venv/.run $@
+
+# numba's cache does not notice a change in a module that a compiled loop imports.
+.venv/.loops: engine/features.py $(wildcard engine/serving/*.py) | $(BIN)/uv
+	find engine -name '*.nb[ic]' -delete
+	touch $@

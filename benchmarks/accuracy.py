@@ -33,6 +33,7 @@ from stream_app.training import train_bundle
 
 _LOG_IS_COMPLETE = 2**62  # as "now": no outcome is still to come
 _STEPS = 5
+_STARTS = (5, 7, 9)  # items from the end at which a continuation begins
 
 
 class Bench:
@@ -62,11 +63,15 @@ class Bench:
 
     def scheduled_sampling(self, name: str, rates: list[float]) -> None:
         """Never on the test item, since the default rate is chosen from it."""
-        past, whole = data.sequences(name, 1 + _STEPS), Split.leave_one_out(data.sequences(name, 1))
+        past, whole = (
+            data.sequences(name, 1 + max(_STARTS)),
+            Split.leave_one_out(data.sequences(name, 1)),
+        )
         rows = []
         for rate in rates:
             recommender = self._train(past, "quick", {"scheduled_sampling.rate": str(rate)})
-            rows.append([str(rate), *_continuations(whole, recommender)])
+            runs = [list(_continuations(whole, recommender, start)) for start in _STARTS]
+            rows.append([str(rate), *np.mean(runs, 0).tolist()])
         header = ["rate", *(f"step {step}" for step in range(1, _STEPS + 1))]
         print_table("NDCG@10 when going on from its own first choices", header, rows)
 
@@ -116,11 +121,11 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     return _ndcg(split.data.users[targets], lists, wanted)
 
 
-def _continuations(split: Split, recommender: Recommender) -> Iterator[float]:
+def _continuations(split: Split, recommender: Recommender, start: int) -> Iterator[float]:
     """Each step's list against the true item, after the model's own earlier choices."""
     dataset = split.data
-    users = np.flatnonzero(np.diff(dataset.starts) > _STEPS)
-    firsts = dataset.starts[users + 1] - _STEPS
+    users = np.flatnonzero(np.diff(dataset.starts) > start)
+    firsts = dataset.starts[users + 1] - start
     histories = list(map(split.history, users, firsts))
     for step in range(_STEPS):
         lists = [

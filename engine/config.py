@@ -108,8 +108,8 @@ class TrainingConfig(Section, frozen=True):
 
 
 class FinalFit(Section, frozen=True):
-    share: Annotated[float, Meta(ge=0, le=1)] = 0.25  # of the epochs before it
-    rate: Annotated[float, Meta(ge=0, le=1)] = 0.6  # of the learning rate
+    share: Annotated[float, Meta(ge=0, le=1)] | None = None  # of the epochs before it
+    rate: Annotated[float, Meta(ge=0, le=1)] | None = None  # of the learning rate
 
 
 class Config(Section, frozen=True):

@@ -86,6 +86,7 @@ class EncoderFit:
     def fit_newest(self, progress: Progress) -> None:
         """Gently, so that the ranker still fits the encoder."""
         data, final = self._data, self._config.final_fit
+        share, rate = final.share or 0, final.rate or 0
         ends = data.token_starts[1:]
         spans = self._spans_before(ends)
         cuts = self._cuts[data.token_users[spans.starts]]
@@ -93,12 +94,12 @@ class EncoderFit:
             spans.starts, np.minimum(cuts - 8, spans.ends - self._config.model.window)
         )
         recent = Spans(starts[cuts <= spans.ends], spans.ends[cuts <= spans.ends])
-        epochs = math.ceil(final.share * self.epochs)
+        epochs = math.ceil(share * self.epochs)
 
         def pace(epoch: int, part: float) -> Pace:
             done = (epoch + part) / epochs
             progress("Learning the newest events", done)
-            return Pace(final.rate * (1 - done), self._config.scheduled_sampling.rate)
+            return Pace(rate * (1 - done), self._config.scheduled_sampling.rate)
 
         for epoch in range(epochs):
             self._steps.epoch(recent, ends, self._random(2, epoch), partial(pace, epoch))
