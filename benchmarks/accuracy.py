@@ -4,6 +4,7 @@ Each is of what the Recommender serves from an exported bundle, at default setti
 """
 
 import argparse
+import resource
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -60,6 +61,15 @@ class Bench:
     def long_term_interests(self) -> None:
         log = simulate(Population(users=600, items=5000, steps=400, seed=int(self._validation)))
         self._ablate(Split.in_time(log, 0.05), "quick", {"model.window": "16"})
+
+    def million_items(self) -> None:
+        """Narrow, to keep the run short. It runs first, since the memory is the process's peak."""
+        log = simulate(Population(users=40_000, items=1_000_000, steps=25, impressions=False))
+        split = Split.in_time(log, 0.002)
+        narrow = {"model.width": "32", "gsu.neighbours": "32", "training.max_epochs": "1"}
+        recommender = self._train(split.training_log, "quick", narrow)
+        print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
+        self._report(split, recommender)
 
     def scheduled_sampling(self, name: str, rates: list[float]) -> None:
         """Never on the test item, since the default rate is chosen from it."""
@@ -138,6 +148,7 @@ def _continuations(split: Split, recommender: Recommender, start: int) -> Iterat
 
 
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
+    "million-items": Bench.million_items,
     "ml-1m-quick": lambda bench: bench.next_item("ml-1m", "quick"),
     "ml-1m-best": lambda bench: bench.next_item("ml-1m", "best"),
     "beauty": lambda bench: bench.next_item("amazon-beauty", "best", attributes=True),

@@ -1,36 +1,28 @@
 """Training from start to end."""
 
-import math
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from engine.arrays import Flags, Ints
 from engine.config import Config
-from engine.features import TOKEN_ITEM
 from engine.log import Log
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
-from engine.runtime.bundle import Facts, RankTables, SearchTables, Tables
+from engine.runtime.bundle import Facts, RankTables, Tables
 from engine.runtime.export import Network, TrainedModel
-from engine.serving.index import neighbour_lists
 from engine.training.adaptation import adapted
 from engine.training.checkpoint import Checkpoint
 from engine.training.dataset import Dataset
 from engine.training.encoder_fit import EncoderFit
 from engine.training.holdout import hold_out
 from engine.training.item_statistics import item_statistics
-from engine.training.labels import TaskExamples, task_examples
+from engine.training.labels import task_examples
 from engine.training.progress import Progress, silent
-from engine.training.ranker_examples import Replay, counts_examples
-from engine.training.ranker_fit import SequenceFit, fit_counts_tower
-from engine.training.successors import count_successors
+from engine.training.ranker_stage import fit_ranker, search_tables
 from schemas.errors import StreamrecError
 
 MIN_TRANSITIONS = 100
-_VALIDATION_SHARE = 0.15
 _DENSE_UPDATES_UP_TO = 50_000  # items
 
 
@@ -63,10 +55,10 @@ def train(
     encoder_fit.fit(
         progress, Checkpoint(checkpoint, config, data.tokens, cuts, data.catalogue.content)
     )
-    metrics = _fit_ranker(network, data, examples, cuts, encoder_fit.held_out, config, progress)
+    metrics = fit_ranker(network, data, examples, cuts, encoder_fit.held_out, config, progress)
     encoder_fit.fit_newest(progress)
 
-    search = _search_tables(network, data, data.take_ups, config)
+    search = search_tables(network, data, data.take_ups, config)
     with torch.no_grad():
         esu_vectors = network.ranker.sequence.project(network.items.table()).cpu().numpy()
     rank = RankTables(search.item_vectors, esu_vectors, item_statistics(data, examples))
@@ -104,58 +96,3 @@ def new_network(data: Dataset, config: Config) -> Network:
         Ranker(config, len(data.catalogue.vocabulary.names.attributes) + 1),
     )
     return network.to("cuda" if torch.cuda.is_available() else "cpu")
-
-
-def _search_tables(network: Network, data: Dataset, take_ups: Ints, config: Config) -> SearchTables:
-    """Also centres the ranker on the mean of what users take, which the softmax leaves free."""
-    vectors = network.items.table().cpu().numpy()
-    taken = data.tokens[take_ups, TOKEN_ITEM]
-    uses = np.bincount(taken, minlength=data.item_count)
-    network.ranker.sequence.centre.copy_(torch.from_numpy(uses / uses.sum() @ vectors))
-    neighbours = neighbour_lists(vectors, config.gsu.neighbours)
-    content = (data.catalogue.content, data.catalogue.label_shares(taken))
-    return SearchTables(vectors, *neighbours, *count_successors(data, take_ups), *content)
-
-
-def _fit_ranker(
-    network: Network,
-    data: Dataset,
-    examples: TaskExamples,
-    cuts: Ints,
-    held_take_ups: Ints,
-    config: Config,
-    progress: Progress,
-) -> dict[str, float]:
-    random = np.random.default_rng([config.training.seed, 4])
-    torch.manual_seed(config.training.seed)
-    tables = _search_tables(network, data, np.setdiff1d(data.take_ups, held_take_ups), config)
-    inputs = counts_examples(data, examples, tables.label_shares)
-    validating = _validation_split(examples.users, random)
-    base_logits = fit_counts_tower(
-        network.ranker.counts, inputs, examples.labels, validating, config, progress
-    )
-
-    progress("Training the ranker", 0)
-    replay = Replay(data, network.encoder, tables, config)
-    sequence_fit = SequenceFit(network.ranker.sequence, replay.item_table, config)
-    events = data.token_events[held_take_ups]
-    next_examples = replay.before(events)
-    next_validating = _validation_split(data.users[events], random)
-    sequence_fit.add_next_item(next_examples, data.items[events], next_validating)
-    held = examples.until >= cuts[examples.users]
-    sequence_fit.add_tasks(
-        replay.before(examples.until[held], examples.items[held]),
-        base_logits[torch.from_numpy(held)],
-        examples.labels[held],
-        validating[held],
-    )
-    sequence_fit.fit(progress)
-    return sequence_fit.next_item_metrics(next_examples, data.items[events], next_validating)
-
-
-def _validation_split(users: Ints, random: np.random.Generator) -> Flags:
-    """Whole users, but for the one at which the share is reached."""
-    rank = random.permutation(int(users.max()) + 1)[users]
-    validating = np.zeros(len(users), np.bool_)
-    validating[np.argsort(rank, kind="stable")[-math.ceil(_VALIDATION_SHARE * len(users)) :]] = True
-    return validating

@@ -43,7 +43,7 @@ def demo(
             catalogue = (
                 list(FileReader(items, ReadOptions(encoding=encoding)).items()) if items else []
             )
-            script = Script.of(reader.events(), catalogue, [])
+            script = Script.of(reader.events(refreshes=False), catalogue, [])
         report_rejections(reader)
 
     from stream_app.demo.run import run_demo

@@ -38,12 +38,16 @@ app.add_typer(user, name="user")
 def main() -> None:
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
-        app()
+        sys.exit(app(standalone_mode=False))
+    except typer.TyperException as error:
+        if cause := error.format_message():  # empty after the help for a bare command
+            print(f"error: {cause} See --help.", file=sys.stderr)
+        sys.exit(2)
     except Exception as error:
         from stream_app.cli.output import note
         from stream_app.failures import explain
 
-        if (cause := explain(error)) is None:
+        if (explanation := explain(error)) is None:
             raise
-        note(f"error: {cause}")
+        note(f"error: {explanation}")
         sys.exit(1)

@@ -33,9 +33,8 @@ class Script:
 
     @classmethod
     def of(cls, events: Iterable[Event], items: list[Item], users: list[User]) -> "Script":
-        stored = (event for event in events if event.type is not EventType.REFRESH)
         newest = heapq.nlargest(
-            _MAX_EVENTS, ((e.timestamp, row, e) for row, e in enumerate(stored))
+            _MAX_EVENTS, ((e.timestamp, row, e) for row, e in enumerate(events))
         )
         ordered = [event for _, _, event in reversed(newest)]
         cut = round(len(ordered) * (1 - _STREAMED_SHARE))

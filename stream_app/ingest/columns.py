@@ -7,7 +7,7 @@ from typing import Literal
 
 from schemas.errors import StreamrecError
 
-Kind = Literal["events", "items", "users"]
+Kind = Literal["events", "items", "users", "pairs"]
 
 # Each field's own name, then its usual other spellings, all without case or punctuation.
 _USER_ID = ("userid", "user", "uid", "customerid", "visitorid", "memberid", "listenerid")
@@ -32,8 +32,8 @@ _SPELLINGS: dict[Kind, dict[str, tuple[str, ...]]] = {
         "restrictions": ("restrictions",),
     },
     "users": {"user_id": (*_USER_ID, "id")},
+    "pairs": {"user_id": _USER_ID, "item_id": _ITEM_ID},
 }
-_REQUIRED = {"events": ("user_id", "item_id"), "items": ("item_id",), "users": ("user_id",)}
 
 
 def _plain(name: str) -> str:
@@ -54,7 +54,7 @@ class Columns:
 
     @property
     def required(self) -> tuple[str, ...]:
-        return _REQUIRED[self.kind]
+        return tuple(name for name in ("user_id", "item_id") if name in _SPELLINGS[self.kind])
 
     @property
     def numbered(self) -> dict[str, int]:

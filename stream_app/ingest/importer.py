@@ -25,7 +25,7 @@ def chunks(
 def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
     """How many of each type were new."""
     stored: Counter[EventType] = Counter()
-    for chunk in chunks(event for event in events if event.type is not EventType.REFRESH):
+    for chunk in chunks(events):
         stored.update(event.type for event in store.append(chunk).stored)
     return Counter({kind.label: count for kind, count in sorted(stored.items())})
 
@@ -33,7 +33,7 @@ def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
 def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
     """What was new or changed. Importing the same rows again changes nothing."""
     if kind == "events":
-        return store_events(stores.events, reader.events())
+        return store_events(stores.events, reader.events(refreshes=False))
     if kind == "items":
         return Counter(items=sum(map(stores.catalogue.upsert_items, chunks(reader.items()))))
     return Counter(users=sum(map(stores.catalogue.upsert_users, chunks(reader.users()))))

@@ -14,7 +14,7 @@ import msgspec
 
 from schemas.catalogue import Item, ItemMessage, User
 from schemas.errors import InvalidRecordError, StreamrecError
-from schemas.event import Event, EventMessage
+from schemas.event import Event, EventMessage, EventType
 from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
 from stream_app.ingest.columns import Columns, Kind
 from stream_app.ingest.dates import DateOrder, DateReader
@@ -61,7 +61,7 @@ class FileReader:
         self.path, self._options, self._progress = path, options, progress
         self.tally = Tally()
 
-    def events(self) -> Iterator[Event]:
+    def events(self, refreshes: bool = True) -> Iterator[Event]:
         options, now_ms = self._options, wall_clock_ms()
         dates = DateReader(options.date_order, partial(self._values, "events", ["timestamp"]))
         occurrences: Counter[int] = Counter()
@@ -76,6 +76,8 @@ class FileReader:
             parsed = Event.from_message(
                 convert(fields, EventMessage), options.default_time_ms, now_ms
             )
+            if parsed.type is EventType.REFRESH and not refreshes:
+                raise InvalidRecordError("a refresh is never stored, so it can only be sent")
             if parsed.event_id is None:
                 self._number(parsed, occurrences)
             return parsed
@@ -95,7 +97,7 @@ class FileReader:
             ids = convert(fields, _Pair)
             return parse_id(ids.user_id, "user_id"), parse_id(ids.item_id, "item_id")
 
-        return self._read("events", pair)
+        return self._read("pairs", pair)
 
     def _read(
         self,

@@ -114,6 +114,12 @@ def test_a_mistake_gets_one_line_without_secrets(site, arguments, settings, caus
     assert "secret" not in line
 
 
+def test_a_wrong_flag_gets_one_line(site):
+    done = site.attempt("train", "--preset", "fast")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "'fast' is not one of" in done.stderr
+
+
 def test_users_text_is_neither_markup_nor_terminal_control(site):
     event = {"user_id": "[/b]", "item_id": "[red]\x1b[2J:smile:", "type": "click", "timestamp": 1}
     site.run("import", site.write("events.jsonl", json.dumps(event)))
