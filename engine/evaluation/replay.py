@@ -12,6 +12,7 @@ from engine.evaluation.baselines import Baselines
 from engine.evaluation.split import Split
 from engine.serving.history import History
 from engine.serving.recommender import Recommender
+from engine.training.holdout import rows_of_random_users
 from engine.training.item_statistics import item_means
 from engine.training.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
@@ -131,6 +132,4 @@ def _by_user(users: Ints) -> list[Ints]:
 
 
 def _some_users(users: Ints, limit: int) -> Ints:
-    """The rows of random users, as many as the limit allows."""
-    rank = np.random.default_rng(0).permutation(int(users.max(initial=0)) + 1)[users]
-    return np.sort(np.argsort(rank, kind="stable")[:limit])
+    return rows_of_random_users(users, limit, np.random.default_rng(0))

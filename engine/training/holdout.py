@@ -43,3 +43,9 @@ def _by_user(data: Dataset, limit: int, random: np.random.Generator) -> Ints:
     first_held = (np.cumsum(counts) - held)[held > 0]
     cuts[held > 0] = data.token_events[data.predictable[first_held]]
     return cuts
+
+
+def rows_of_random_users(users: Ints, limit: int, random: np.random.Generator) -> Ints:
+    """Ascending rows of whole users, but for the one at which the limit is reached."""
+    rank = random.permutation(int(users.max(initial=0)) + 1)[users]
+    return np.sort(np.argsort(rank, kind="stable")[-limit:])

@@ -12,6 +12,7 @@ from engine.runtime.bundle import SearchTables
 from engine.runtime.export import Network
 from engine.serving.index import neighbour_lists
 from engine.training.dataset import Dataset
+from engine.training.holdout import rows_of_random_users
 from engine.training.labels import TaskExamples
 from engine.training.progress import Progress
 from engine.training.ranker_examples import Replay, counts_examples
@@ -54,6 +55,10 @@ def fit_ranker(
     replay = Replay(data, network.encoder, tables, config)
     sequence_fit = SequenceFit(network.ranker.sequence, replay.item_table, config)
     events = data.token_events[held_take_ups]
+    if len(events) > (
+        limit := 2 * config.ranker.max_examples
+    ):  # a cut in time has no bound of its own
+        events = events[rows_of_random_users(data.users[events], limit, random)]
     next_examples = replay.before(events)
     next_validating = _validation_split(data.users[events], random)
     sequence_fit.add_next_item(next_examples, data.items[events], next_validating)
@@ -69,8 +74,5 @@ def fit_ranker(
 
 
 def _validation_split(users: Ints, random: np.random.Generator) -> Flags:
-    """Whole users, but for the one at which the share is reached."""
-    rank = random.permutation(int(users.max()) + 1)[users]
-    validating = np.zeros(len(users), np.bool_)
-    validating[np.argsort(rank, kind="stable")[-math.ceil(_VALIDATION_SHARE * len(users)) :]] = True
-    return validating
+    chosen = rows_of_random_users(users, math.ceil(_VALIDATION_SHARE * len(users)), random)
+    return np.isin(np.arange(len(users)), chosen)

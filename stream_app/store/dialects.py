@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 import msgspec
 import sqlalchemy as sa
+import tenacity
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.types import TypeEngine
 
@@ -82,6 +83,20 @@ class PostgreSql:
         return sa.cast(sa.bindparam("rows", type_=sa.Text), sa.JSON)
 
 
+# The switch to WAL fails at once, without waiting, if another process is making it too.
+@tenacity.retry(
+    retry=tenacity.retry_if_exception_message("database is locked"),
+    wait=tenacity.wait_random(0, 0.05),
+    stop=tenacity.stop_after_delay(10),
+    reraise=True,
+)
+def _configure_sqlite(connection: Any, _: Any) -> None:
+    # FULL, because offsets are committed on the strength of a transaction.
+    connection.executescript(
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-65536"
+    )
+
+
 class Sqlite:
     now_ms: sa.ColumnElement[int] = sa.literal_column(
         "CAST((julianday('now') - 2440587.5) * 86400000 AS integer)", sa.BigInteger
@@ -90,14 +105,7 @@ class Sqlite:
     def engine(self, url: sa.URL) -> sa.Engine:
         arguments = {"timeout": 60, "isolation_level": None}
         engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
-
-        @sa.event.listens_for(engine, "connect")
-        def configure(connection: Any, _: Any) -> None:
-            # FULL, because offsets are committed on the strength of a transaction.
-            connection.executescript(
-                "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-65536"
-            )
-
+        sa.event.listen(engine, "connect", _configure_sqlite)
         return engine
 
     def begin_writing(self, connection: sa.Connection) -> None:

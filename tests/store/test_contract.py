@@ -1,6 +1,7 @@
 """What both databases must do."""
 
 import random
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -12,6 +13,7 @@ from engine.training.progress import silent
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
+from stream_app.settings import Settings
 from stream_app.store import log_reader, registry, tables
 from stream_app.store.database import Database
 from stream_app.worker.histories import HistoryCache
@@ -37,6 +39,19 @@ def test_a_newer_schema_is_refused(stores, store_settings):
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
     with pytest.raises(StreamrecError, match="newer streamrec"):
         Database.open(store_settings)
+
+
+def test_a_new_sqlite_file_opens_from_several_connections_at_once(tmp_path):
+    together = threading.Barrier(4)
+
+    def revision(home):
+        database = Database(Settings(home=home))
+        together.wait()
+        return database.revision()
+
+    with ThreadPoolExecutor(4) as pool:
+        for attempt in range(100):
+            assert set(pool.map(revision, [tmp_path / str(attempt)] * 4)) == {None}
 
 
 def test_a_repeated_batch_changes_nothing(stores):
