@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-import msgspec
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -13,12 +12,15 @@ from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from engine.arrays import Array, Flags, Floats, Ints
 from engine.config import Config, LossWeights
+from engine.features import CLICK
 from engine.model.ranker import CountsTower, Matches, SequenceTower, describe_user
-from engine.training.labels import WATCH
+from engine.training.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
 from engine.training.ranker_examples import CountsExamples, SequenceExamples
+from schemas.recommendation import TASKS
 
 _RATE = 0.004
+_SHRINKAGE = 0.1  # in logits
 _MIN_STEPS, _MAX_STEPS = 30, 300  # in an epoch
 _EXAMPLES_PER_STEP = 256
 
@@ -36,8 +38,11 @@ def task_loss(logits: Tensor, labels: Tensor, weights: LossWeights) -> Tensor:
         logits[:, :WATCH], labels[:, :WATCH], reduction="none"
     )
     watch = labels[:, WATCH:] * torch.exp(-logits[:, WATCH:]) + logits[:, WATCH:]
-    task_weights = logits.new_tensor(msgspec.structs.astuple(weights)[1:])
-    return (torch.cat([outcomes, watch], 1) * known).mean(0) @ task_weights
+    return (torch.cat([outcomes, watch], 1) * known).mean(0) @ _task_weights(weights, logits)
+
+
+def _task_weights(weights: LossWeights, like: Tensor) -> Tensor:
+    return like.new_tensor([getattr(weights, task) for task in TASKS])
 
 
 def fit_counts_tower(
@@ -89,15 +94,28 @@ class SequenceFit:
         self._objectives.append(Objective(loss, validating))
 
     def add_tasks(
-        self, examples: SequenceExamples, base_logits: Tensor, labels: Floats, validating: Flags
+        self,
+        examples: SequenceExamples,
+        base_logits: Tensor,
+        tasks: TaskExamples,
+        validating: Flags,
     ) -> None:
-        (targets,) = _tensors([labels], self._item_table.device)
+        """Small corrections are mostly noise, which the final fit makes worse. So each pays a price
+        that shrinks it by about `_SHRINKAGE`, and leaves a large one nearly whole."""
+        (targets,) = _tensors([tasks.labels], self._item_table.device)
+        chances = torch.sigmoid(base_logits)
+        curvature = chances * (1 - chances)
+        curvature[:, WATCH] = 1
+        if tasks.given == "interaction":
+            curvature[:, CLICK] = 0  # counts say nothing about it
+        prices = (
+            _SHRINKAGE * curvature * ~targets.isnan() * _task_weights(self._config.loss, targets)
+        )
 
         def loss(rows: Ints) -> Tensor:
-            _, corrections = self.forward(examples, rows)
-            return task_loss(
-                base_logits[rows] + corrections[:, 0], targets[rows], self._config.loss
-            )
+            corrections = self.forward(examples, rows)[1][:, 0]
+            fit = task_loss(base_logits[rows] + corrections, targets[rows], self._config.loss)
+            return fit + (prices[rows] * corrections.abs()).sum(1).mean()
 
         self._objectives.append(Objective(loss, validating))
 

@@ -66,7 +66,7 @@ def fit_ranker(
     sequence_fit.add_tasks(
         replay.before(examples.until[held], examples.items[held]),
         base_logits[torch.from_numpy(held)],
-        examples.labels[held],
+        examples.take(held),
         validating[held],
     )
     sequence_fit.fit(progress)
