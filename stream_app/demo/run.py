@@ -3,13 +3,14 @@
 import asyncio
 import time
 from contextlib import AsyncExitStack
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from rich.console import Group
 from rich.live import Live
 
-from engine.config import configure
+from engine.config import Config, configure
 from stream_app.cli.output import note, out, progress_bars
 from stream_app.demo.audience import Audience
 from stream_app.demo.display import summary, user_panel
@@ -25,16 +26,8 @@ from stream_app.store.stores import Stores
 from stream_app.training import train_version
 
 _SMALL = {"model.window": 32, "ranker.max_epochs": 2, "ranker.max_examples": 8000}
-_FIRST = configure(
-    "quick",
-    _SMALL
-    | {
-        "model.width": 32,
-        "model.layers": 1,
-        "training.max_epochs": 2,
-        "training.max_tokens": 200_000,
-    },
-)
+_TINY = {"model.width": 32, "model.layers": 1, "training.max_tokens": 200_000}
+_FIRST = configure("quick", _SMALL | _TINY | {"training.max_epochs": 2})
 _SECOND = configure("quick", _SMALL | {"training.max_epochs": 6, "training.max_tokens": 400_000})
 _STREAM_SECONDS = 14  # waves are spread over this, so that a person can follow them
 _MAX_WAVES = 120
@@ -53,17 +46,8 @@ def run_demo(script: Script) -> None:
         note(f"Stored {stored.total():,} events and kept {len(script.future):,} to stream.")
         worker = WorkerProcess(settings)
         try:
-            with progress_bars() as progress:
-                note("Training a small model, then a larger one.")
-                first = train_version(
-                    settings.home, stores, _FIRST, lambda stage, done: progress(f"1: {stage}", done)
-                )
-                second = train_version(
-                    settings.home,
-                    stores,
-                    _SECOND,
-                    lambda stage, done: progress(f"2: {stage}", done),
-                )
+            first = _train(settings, stores, _FIRST, "Small model")
+            second = _train(settings, stores, _SECOND, "Larger model")
             promote(
                 settings, stores, first, 60, lambda _: note(f"The worker serves model {first}.")
             )
@@ -72,13 +56,20 @@ def run_demo(script: Script) -> None:
             worker.stop()
 
 
+def _train(settings: Settings, stores: Stores, config: Config, name: str) -> int:
+    with progress_bars() as progress:
+        return train_version(
+            settings.home, stores, config, lambda stage, done: progress(f"{name}: {stage}", done)
+        )
+
+
 async def _stream(
     script: Script, settings: Settings, stores: Stores, worker: WorkerProcess, second: int
 ) -> None:
     topics = Topics.of(settings)
     titles = {item.item_id: item.title for item in script.items if item.title}
     exclude_seen = stores.registry.version(second).manifest.facts.exclude_seen
-    waves = [wave for _, wave in zip(range(_MAX_WAVES), script.waves(), strict=False)]
+    waves = list(islice(script.waves(), _MAX_WAVES))
     halfway = sum(map(len, waves)) / 2
     swap: asyncio.Task[None] | None = None
 

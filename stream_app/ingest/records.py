@@ -27,9 +27,10 @@ _SHOWN_REJECTIONS = 5
 _NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
 _DURATIONS = ("watch_ms", "duration_ms")
 _NULLABLE = ("timestamp", "event_id", *_DURATIONS)
-_TRUTHS = dict.fromkeys(["true", "t", "yes", "y", "1"], True) | dict.fromkeys(
-    ["false", "f", "no", "n", "0"], False
-)
+_TRUTHS = {
+    **dict.fromkeys(["true", "t", "yes", "y", "1"], True),
+    **dict.fromkeys(["false", "f", "no", "n", "0"], False),
+}
 _ANY = msgspec.json.Decoder()
 
 
@@ -114,12 +115,7 @@ class FileReader:
                     try:
                         if isinstance(fields, InvalidRecordError):
                             raise fields
-                        record = parse(
-                            _tidied(fields, numbers, line)
-                            if kind != "users"
-                            else _with_whole_ids(fields),
-                            line,
-                        )
+                        record = parse(_tidied(fields, numbers, line), line)
                     except InvalidRecordError as cause:
                         tally.rejected += 1
                         if len(tally.rejections) < _SHOWN_REJECTIONS:
@@ -179,11 +175,7 @@ def _tidied(fields: Fields, numbers: NumberReader, line: int) -> Fields:
                 del fields[name]
             elif name in _DURATIONS:
                 fields[name] = numbers.read(value, line)
-    return _with_whole_ids(fields)
-
-
-def _with_whole_ids(fields: Fields) -> Fields:
-    """Data frames save a column of integers as floats once it has a gap."""
+    # Data frames save a column of integers as floats once it has a gap.
     for name in ("user_id", "item_id", "event_id", "creator"):
         if type(value := fields.get(name)) is float and value.is_integer() and abs(value) < 2**53:
             fields[name] = int(value)
