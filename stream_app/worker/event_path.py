@@ -24,6 +24,8 @@ _POLL_MS = 200
 class EventPath(Service):
     """Any failure crashes the service before the commit, so the batch is read again."""
 
+    mundane_level = "debug"
+
     def __init__(self, context: WorkerContext) -> None:
         super().__init__()
         self._context = context
