@@ -41,26 +41,28 @@ class Bench:
     def __init__(self, scratch: Path, validation: bool, overrides: dict[str, str]) -> None:
         self._scratch, self._validation, self._overrides = scratch, validation, overrides
 
-    def next_item(self, name: str, preset: str, attributes: bool = False) -> None:
+    def next_item(
+        self, name: str, preset: str, attributes: bool = False, ablate: bool = False
+    ) -> None:
         """The model learns from neither the test item nor the validation item before it."""
         split = Split.leave_one_out(data.sequences(name, int(self._validation), attributes))
-        recommender = self._train(data.sequences(name, 2, attributes), preset)
-        self._report(split, recommender)
-
-    def next_item_as_in_production(self, name: str, preset: str, attributes: bool = False) -> None:
-        """The model learns from all but the test item."""
-        split = Split.leave_one_out(data.sequences(name, int(self._validation), attributes))
-        self._report(split, self._train(split.training_log, preset))
+        log = data.sequences(name, 2, attributes)
+        if ablate:
+            self._ablate(split, log, preset)
+        else:
+            self._report(split, self._train(log, preset))
 
     def kuairand(self) -> None:
         test_ms = data.KUAIRAND_TEST_MS
         log = data.timed("kuairand", test_ms if self._validation else None)
         cut_ms = data.KUAIRAND_VALIDATION_MS if self._validation else test_ms
-        self._ablate(Split.in_time(log, cut_ms=cut_ms), "default")
+        split = Split.in_time(log, cut_ms=cut_ms)
+        self._ablate(split, split.training_log, "default")
 
     def long_term_interests(self) -> None:
         log = simulate(Population(users=600, items=5000, steps=400, seed=int(self._validation)))
-        self._ablate(Split.in_time(log, 0.05), "quick", {"model.window": "16"})
+        split = Split.in_time(log, 0.05)
+        self._ablate(split, split.training_log, "quick", {"model.window": "16"})
 
     def million_items(self) -> None:
         """Narrow, to keep the run short. It runs first, since the memory is the process's peak."""
@@ -85,12 +87,14 @@ class Bench:
         header = ["rate", *(f"step {step}" for step in range(1, _STEPS + 1))]
         print_table("NDCG@10 when going on from its own first choices", header, rows)
 
-    def _ablate(self, split: Split, preset: str, overrides: dict[str, str] | None = None) -> None:
+    def _ablate(
+        self, split: Split, log: Log, preset: str, overrides: dict[str, str] | None = None
+    ) -> None:
         """One encoder under every ranker: the runs after the first resume from its checkpoint."""
         for method in ("hnsw", "exact", "recent", "none"):
             print(f"\ngsu.method={method}")
             settings = (overrides or {}) | {"gsu.method": method}
-            self._report(split, self._train(split.training_log, preset, settings), method == "hnsw")
+            self._report(split, self._train(log, preset, settings), method == "hnsw")
 
     def _train(self, log: Log, preset: str, overrides: dict[str, str] | None = None) -> Recommender:
         config, started = configure(preset, (overrides or {}) | self._overrides), time.monotonic()
@@ -149,13 +153,10 @@ def _continuations(split: Split, recommender: Recommender, start: int) -> Iterat
 
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "million-items": Bench.million_items,
-    "ml-1m-quick": lambda bench: bench.next_item("ml-1m", "quick"),
+    "ml-1m-quick": lambda bench: bench.next_item("ml-1m", "quick", ablate=True),
     "ml-1m-best": lambda bench: bench.next_item("ml-1m", "best"),
     "beauty": lambda bench: bench.next_item("amazon-beauty", "best", attributes=True),
     "beauty-ids": lambda bench: bench.next_item("amazon-beauty", "best"),
-    "beauty-production": lambda bench: bench.next_item_as_in_production(
-        "amazon-beauty", "best", True
-    ),
     "kuairand": Bench.kuairand,
     "long-term": Bench.long_term_interests,
     "scheduled-sampling": lambda bench: bench.scheduled_sampling("ml-1m", [0, 0.02, 0.1]),
