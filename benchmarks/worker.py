@@ -33,17 +33,15 @@ def _cpu_seconds(pid: int) -> float:
 
 def _split(log: Log) -> tuple[Log, Log]:
     """The stream is the last events of users who have enough, one of each user in turn, so that
-    next to none are merged into one list."""
-    ago = pl.int_range(pl.len(), 0, -1).over("user_id")
-    events = log.events.filter(pl.col("type") != EventType.IMPRESSION)
-    events = events.with_columns(ago=ago, total=pl.len().over("user_id"))
+    none are merged into one list."""
+    publishes = pl.col("type") != EventType.IMPRESSION
+    events = log.events.sort("timestamp", maintain_order=True).with_columns(
+        ago=publishes.cum_sum(reverse=True).over("user_id"), total=publishes.sum().over("user_id")
+    )
     users = events.filter(pl.col("total") >= 2 * _EVENTS_PER_USER)["user_id"].unique().sort()[:6040]
     streamed = pl.col("user_id").is_in(users.implode()) & (pl.col("ago") <= _EVENTS_PER_USER)
-    later = events.filter(streamed).sort("ago", "user_id", descending=True).drop("ago", "total")
-    earlier = log.events.join(
-        later, on=["user_id", "item_id", "type", "timestamp"], how="anti", maintain_order="left"
-    )
-    return Log(earlier), Log(later)
+    later = events.filter(streamed, publishes).sort("ago", "user_id", descending=True)
+    return Log(events.filter(~streamed).drop("ago", "total")), Log(later.drop("ago", "total"))
 
 
 def _timed(site: Site, *arguments: object) -> float:
@@ -63,13 +61,17 @@ def _work_off(site: Site, name: str, events: Log) -> None:
         )
         return [worker.metric("streamrec_lists_total"), _cpu_seconds(worker.process.pid), *lookups]
 
-    before, stored = counters(), worker.metric("streamrec_events_total")
+    before = counters()
+    lines = (
+        write_events(site.folder / "stream.jsonl", events.iter_events()).read_bytes().splitlines()
+    )
     worker.process.send_signal(signal.SIGSTOP)
-    site.run("send", write_events(site.folder / "stream.jsonl", events.iter_events()))
+    site.produce("events", lines)
     worker.process.send_signal(signal.SIGCONT)
     started = time.monotonic()
-    while worker.metric("streamrec_events_total") < stored + len(events.events):
-        time.sleep(0.1)
+    wait_until(
+        lambda: worker.metric("streamrec_lists_total") >= before[0] + len(lines), "the lists"
+    )
     wall = time.monotonic() - started
     lists, cpu, hits, misses = (after - was for after, was in zip(counters(), before, strict=True))
     print(
