@@ -93,6 +93,11 @@ class Event(msgspec.Struct, gc=False):
             parse_duration(message.duration_ms, "duration_ms"),
         )
 
+    @property
+    def natural_key(self) -> str:
+        """Tells apart a user's events that have no id. It is stored, so it never changes."""
+        return f"{self.timestamp}:{self.type:d}:{self.item_id}"
+
     def to_message(self) -> EventMessage:
         # Milliseconds this small would be read back as seconds.
         timestamp = self.timestamp / 1000 if self.timestamp < SECONDS_BELOW else self.timestamp

@@ -157,8 +157,7 @@ class FileReader:
         key = hash((event.user_id, event.item_id, event.type, event.timestamp))
         occurrences[key] = occurrence = occurrences.get(key, 0) + 1
         if occurrence > 1:
-            identity = f"{event.timestamp}:{event.type:d}:{event.item_id}".encode()
-            digest = hashlib.blake2b(identity, digest_size=10).hexdigest()
+            digest = hashlib.blake2b(event.natural_key.encode(), digest_size=10).hexdigest()
             event.event_id = f"occurrence-{occurrence}-{digest}"
             self.tally.numbered += 1
 

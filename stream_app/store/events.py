@@ -36,7 +36,7 @@ class Appended(NamedTuple):
 
 def _identity(event: Event) -> str:
     if event.event_id is None:
-        return f"{event.timestamp}:{event.type:d}:{event.item_id}"
+        return event.natural_key
     return _GIVEN_ID + event.event_id
 
 
