@@ -55,6 +55,9 @@ class RetrievalConfig(Section, frozen=True):
     counted: Annotated[int, Meta(ge=0)] = 8
     exact_up_to: Annotated[int, Meta(ge=0)] = 20_000
 
+    def uses_index(self, items: int) -> bool:
+        return items > self.exact_up_to
+
 
 class GsuConfig(Section, frozen=True):
     method: Literal["hnsw", "exact", "recent", "none"] = "hnsw"
@@ -112,6 +115,13 @@ class FinalFit(Section, frozen=True):
     rate: Annotated[float, Meta(ge=0, le=1)] | None = None  # of the learning rate
 
 
+class WarmStart(Section, frozen=True):
+    epochs: Count = 2
+    rate: Annotated[float, Meta(gt=0, le=1)] = 0.3  # of the learning rate
+    replay: Annotated[float, Meta(ge=0, le=100)] = 1.0  # old tokens for each new one
+    ranker_examples: Annotated[int, Meta(ge=0)] = 10_000
+
+
 class Config(Section, frozen=True):
     model: ModelConfig = ModelConfig()
     retrieval: RetrievalConfig = RetrievalConfig()
@@ -121,6 +131,7 @@ class Config(Section, frozen=True):
     training: TrainingConfig = TrainingConfig()
     scheduled_sampling: ScheduledSampling = ScheduledSampling()
     final_fit: FinalFit = FinalFit()
+    warm_start: WarmStart = WarmStart()
 
 
 PRESETS = {
@@ -136,9 +147,9 @@ PRESETS = {
 }
 
 
-def configure(preset: str, overrides: Mapping[str, Any]) -> Config:
-    """A preset with some of its `section.key` values replaced."""
-    sections = msgspec.to_builtins(PRESETS[preset])
+def configure(base: str | Config, overrides: Mapping[str, Any]) -> Config:
+    """A preset or a config, with some of its `section.key` values replaced."""
+    sections = msgspec.to_builtins(PRESETS[base] if isinstance(base, str) else base)
     for key, value in overrides.items():
         section, _, name = key.partition(".")
         if name not in sections.get(section, {}):

@@ -1,42 +1,84 @@
+"""Changes what serves, and watches the workers do it."""
+
 import time
 from collections.abc import Callable
+from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
+from engine.serving.model import ServedModel
 from schemas.errors import StreamrecError
-from stream_app.serving import load_model
-from stream_app.settings import Settings
+from stream_app.plan import SWITCH_SECONDS, Arm, Plan
+from stream_app.store.audit import operator_name
+from stream_app.store.deployment import Deployment
 from stream_app.store.stores import Stores
 
-_POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.05
+_RESTORE_SECONDS = 30.0
 
 
-def promote(
-    settings: Settings,
-    stores: Stores,
-    version: int,
-    timeout_seconds: float,
-    on_switch: Callable[[str], None],
-) -> None:
-    """Returns when every live worker serves the version. On any failure the old one stays."""
-    registry = stores.registry
-    load_model(settings, stores, version)  # with no worker alive, nothing else would check it
-    registry.want(version)
-    deadline = time.monotonic() + timeout_seconds
-    switched: set[str] = set()
-    while True:
-        registry.settle()
-        state, workers = registry.deployment(), registry.live_workers()
-        if state.wanted != version:
-            cause = state.refusal or "another version was promoted meanwhile"
-            raise StreamrecError(f"version {version} was not promoted: {cause}")
-        for name in sorted(workers.keys() - switched):
-            if workers[name] == version:
-                switched.add(name)
-                on_switch(name)
-        behind = workers.keys() - switched
-        if state.active == version and not behind:
-            return
-        if time.monotonic() > deadline:
-            cause = f"{', '.join(sorted(behind))} did not switch within {timeout_seconds:g} s"
-            registry.refuse(version, cause)
-            raise StreamrecError(f"version {version} was not promoted: {cause}")
-        time.sleep(_POLL_SECONDS)
+@dataclass(frozen=True)
+class Rollout:
+    """Each change returns when every live worker serves it. On any failure the old plan stays."""
+
+    stores: Stores
+    on_switch: Callable[[str, Plan], None] = lambda worker, plan: None
+    timeout_seconds: float = SWITCH_SECONDS
+    actor: str = field(default_factory=operator_name)
+
+    def promote(self, version: int) -> Plan:
+        return self.change("promote", lambda state: state.active.promoted(version))
+
+    def roll_back(self) -> Plan:
+        def back(state: Deployment) -> Plan:
+            if state.active.version not in (None, state.wanted.version) and not state.wanted.pinned:
+                return replace(state.active, pinned=True)  # from a promotion that is under way
+            return state.active.rolled_back()
+
+        return self.change("rollback", back)
+
+    def canary(self, arm: Arm, percent: float) -> Plan:
+        return self.change("canary", lambda state: state.active.with_canary(arm, percent))
+
+    def change(self, action: str, change: Callable[[Deployment], Plan]) -> Plan:
+        deployments = self.stores.deployments
+        if not deployments.live_workers():  # then nothing else would check the bundles
+            state = deployments.current()
+            for version in set(change(state).versions):
+                ServedModel(str(version), self.stores.bundles.load(version), cache_bytes=0)
+        plan = deployments.want(self.actor, action, change)
+        if behind := self._wait_for(plan, set(), self.timeout_seconds):
+            cause = f"{', '.join(sorted(behind))} did not switch in {self.timeout_seconds:g} s"
+            deployments.refuse(plan, self.actor, cause)
+        state = deployments.current()
+        if state.active.number == plan.number:
+            return plan
+        if not state.refusal:
+            raise StreamrecError(f"did not switch to {plan}: another change came first")
+        serving = deployments.live_workers().items()
+        stayed = {name for name, (number, _) in serving if number != plan.number}
+        self._wait_for(state.wanted, stayed, _RESTORE_SECONDS)
+        raise StreamrecError(f"did not switch to {plan}: {state.refusal}")
+
+    def _wait_for(self, plan: Plan, done: set[str], seconds: float) -> set[str]:
+        """Until the plan serves or is no longer wanted. Returns the workers that are too slow."""
+        deployments, deadline = self.stores.deployments, time.monotonic() + seconds
+        while True:
+            state, workers = deployments.settle(), deployments.live_workers()
+            for name, (number, _) in workers.items():
+                if number == plan.number and name not in done:
+                    done.add(name)
+                    self.on_switch(name, plan)
+            behind = workers.keys() - done
+            if state.wanted.number != plan.number or not (state.switching or behind):
+                return set()
+            if behind and time.monotonic() > deadline:
+                return behind
+            time.sleep(_POLL_SECONDS)
+
+
+def prune(stores: Stores, actor: str, keep: int) -> list[int]:
+    retired = stores.deployments.retire_old(actor, keep)
+    stores.bundles.delete_retired()
+    stores.quality.forget_old()
+    return retired

@@ -1,13 +1,17 @@
 """Joins the Recommender to the stores and the settings."""
 
 import time
+from collections.abc import Callable
+from functools import partial
 
 from engine.runtime.bundle import Bundle
+from engine.serving.canary import Canary
 from engine.serving.model import ServedModel
 from engine.serving.policy import Blend, Policy
 from engine.serving.recommender import Recommender
 from engine.serving.trending import Trending
 from schemas.fields import wall_clock_ms
+from stream_app.plan import Plan
 from stream_app.settings import Settings
 from stream_app.store.events import EventStore
 from stream_app.store.stores import Stores
@@ -51,8 +55,38 @@ def load_model(settings: Settings, stores: Stores, version: int) -> ServedModel:
     return served_model(settings, str(version), stores.bundles.load(version))
 
 
-def active_recommender(settings: Settings, stores: Stores) -> Recommender:
+def replay_recommender(settings: Settings, stores: Stores, model: ServedModel) -> Recommender:
+    """For past events, about which today's takedowns say nothing."""
     recommender = new_recommender(settings, stores)
-    if (version := stores.registry.deployment().active) is not None:
-        recommender.use(load_model(settings, stores, version))
+    recommender.set_unavailable(frozenset())
+    recommender.use(model)
     return recommender
+
+
+def use_plan(recommender: Recommender, plan: Plan, model_of: Callable[[int], ServedModel]) -> None:
+    canary = None
+    if plan.canary is not None:
+        canary = Canary(
+            model_of(plan.canary) if isinstance(plan.canary, int) else None, plan.percent
+        )
+    recommender.use(None if plan.version is None else model_of(plan.version), canary)
+
+
+class CurrentRecommender:
+    """Outside a worker. A long job follows swaps and takedowns, so that it undoes neither."""
+
+    def __init__(self, settings: Settings, stores: Stores) -> None:
+        self._settings, self._stores = settings, stores
+        self._recommender = new_recommender(settings, stores)
+        self._plan: Plan | None = None
+        self._catalogue_revision: int | None = None
+
+    def __call__(self) -> Recommender:
+        stores, recommender = self._stores, self._recommender
+        if (plan := stores.deployments.current().active) != self._plan:
+            use_plan(recommender, plan, partial(load_model, self._settings, stores))
+            self._plan = plan
+        if (revision := stores.catalogue.revision()) != self._catalogue_revision:
+            recommender.set_unavailable(stores.catalogue.unavailable())
+            self._catalogue_revision = revision
+        return recommender

@@ -1,10 +1,15 @@
 """Flags override `STREAMREC_*` variables, which override a TOML file."""
 
 import os
+import re
 import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
+from cronsim import CronSim, CronSimError
 from pydantic import (
     BaseModel,
     Field,
@@ -39,6 +44,35 @@ class Weights(BaseModel, extra="forbid"):
     watch_ms: Weight = 0.0
 
 
+class TrainerSettings(BaseModel, extra="forbid"):
+    interval: timedelta = Field(default=timedelta(hours=1), ge=timedelta(seconds=1))
+    cron: str | None = None
+    min_new_events: int = Field(default=1000, ge=1)
+    max_age_days: float | None = Field(default=None, gt=0)
+    max_events: int = Field(default=10_000_000, ge=1)
+    max_users: int = Field(default=1_000_000, ge=1)
+    preset: Literal["quick", "default", "best"] | None = None
+    overrides: dict[str, Any] = {}
+    warm_start: bool = True
+
+    @field_validator("interval", mode="before")
+    @classmethod
+    def _with_unit(cls, value: object) -> object:
+        if not (parts := re.fullmatch(r"([\d.]+) ?([smhd]?)", str(value).lower())):
+            return value
+        return float(parts[1]) * {"m": 60, "h": 3600, "d": 86_400}.get(parts[2], 1)
+
+    @field_validator("cron")
+    @classmethod
+    def _has_a_next_time(cls, value: str | None) -> str | None:
+        try:
+            if value:
+                next(CronSim(value, datetime.now(UTC)))
+        except (CronSimError, StopIteration) as error:
+            raise ValueError(f"not a cron schedule: {error}") from None
+        return value
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix="STREAMREC_", env_nested_delimiter="__", env_ignore_empty=True, frozen=True
@@ -49,6 +83,7 @@ class Settings(BaseSettings):
     create_tables: bool = True
     model_store: SecretStr | None = None
 
+    keep_bundles: int = Field(default=10, ge=1)
     brokers: str = "localhost:9092"
     namespace: TopicName = "streamrec"
     events_topics: Annotated[list[TopicName], NoDecode] = []
@@ -71,6 +106,8 @@ class Settings(BaseSettings):
     weights: Weights = Weights()
     history_cache_mb: float = Field(default=256, gt=0)
     encoding_cache_mb: float = Field(default=768, gt=0)
+
+    trainer: TrainerSettings = TrainerSettings()
 
     @field_validator("events_topics", mode="before")
     @classmethod
@@ -95,7 +132,7 @@ class Settings(BaseSettings):
 
 
 def load_settings(config_file: Path | None = None, **flags: Any) -> Settings:
-    try:
+    with _explained():
         values = _read_file(config_file)
         for source in (EnvSettingsSource(Settings)(), flags):
             for name, value in source.items():
@@ -104,6 +141,20 @@ def load_settings(config_file: Path | None = None, **flags: Any) -> Settings:
                 elif value is not None:
                     values[name] = value
         return Settings(**values)
+
+
+def with_section(settings: Settings, section: str, **flags: Any) -> Settings:
+    """With the flags that were given in place of a section's values."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    with _explained():
+        own = {name: getattr(settings, name) for name in settings.model_fields_set}
+        return Settings.model_validate(own | {section: dict(getattr(settings, section)) | given})
+
+
+@contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
     except SettingsError as error:
         raise StreamrecError(f"bad setting: {error}") from None
     except ValidationError as error:

@@ -9,24 +9,30 @@ import msgspec
 from engine.config import Config
 from engine.log import Log
 from engine.runtime.bundle import Bundle
-from engine.runtime.export import write_bundle
+from engine.runtime.export import TrainedModel, write_bundle
 from engine.serving.model import ServedModel
 from engine.training.pipeline import train
 from engine.training.progress import Progress
 from schemas.errors import StreamrecError
 from schemas.fields import wall_clock_ms
+from stream_app.store.audit import operator_name
 from stream_app.store.log_reader import read_log
+from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
 
 
 def train_bundle(
     log: Log, config: Config, folder: Path, progress: Progress, checkpoint: Path | None = None
 ) -> Bundle:
-    """Writes the bundle into `folder` and reads it back, as a worker would."""
-    model = train(log, config, wall_clock_ms(), progress, checkpoint)
+    return exported(train(log, config, wall_clock_ms(), progress, checkpoint), folder, progress)
+
+
+def exported(model: TrainedModel, folder: Path, progress: Progress) -> Bundle:
+    """Writes the bundle into `folder`, then reads and checks it as a worker would."""
     progress("Exporting", 0)
     write_bundle(model, folder)
     bundle = Bundle.load(folder)
+    ServedModel("new", bundle, cache_bytes=0)
     progress("Exporting", 1)
     return bundle
 
@@ -51,13 +57,12 @@ def train_version(
         )
     last = max(interrupted) if resume else stores.events.last_arrival()
 
-    log = read_log(stores.database, progress, last)
+    log = read_log(stores, progress, last)
     with TemporaryDirectory() as folder:
         bundle = train_bundle(
             log, config, Path(folder), progress, checkpoints / f"{name}-{last}.pt"
         )
-        ServedModel("new", bundle, cache_bytes=0)
-        version = stores.bundles.add(Path(folder), bundle.manifest)
+        version = stores.bundles.add(Path(folder), bundle.manifest, Origin(operator_name(), last))
     for finished in {*interrupted, last}:
         (checkpoints / f"{name}-{finished}.pt").unlink(missing_ok=True)
     return version

@@ -2,9 +2,11 @@ import os
 import secrets
 import shutil
 from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 
+import polars as pl
 import pytest
 from hypothesis import settings
 
@@ -15,6 +17,7 @@ from engine.simulator import Population, simulate
 from engine.training.pipeline import train
 from stream_app.ingest.importer import store_events
 from stream_app.settings import Settings
+from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
 from tests.support import servers
 from tests.support.models import NOW_MS, small_config
@@ -101,6 +104,17 @@ def trained(tmp_path_factory):
     manifest = write_bundle(model, folder)
     events = list(whole.iter_events())
 
+    @cache
+    def other():
+        """Of another size, and with other items in another order."""
+        fewer = past.events.filter(pl.col("item_id").str.ends_with("7").not_())
+        config = small_config(
+            model__width=16, model__layers=1, model__window=12, ranker__max_epochs=1
+        )
+        own = tmp_path_factory.mktemp("other")
+        write_bundle(train(type(whole)(fewer), config, NOW_MS), own)
+        return SimpleNamespace(folder=own, bundle=Bundle.load(own))
+
     def install(site, versions=1):
         """Gives a site the past events, the catalogue and copies of the model."""
         stores = Stores(Settings(**site.settings))
@@ -108,10 +122,11 @@ def trained(tmp_path_factory):
         stores.catalogue.upsert_users(whole.users)
         store_events(stores.events, events[:cut])
         for _ in range(versions):
-            stores.bundles.add(folder, manifest)
-        stores.registry.want(1)
-        stores.registry.settle()
+            stores.bundles.add(folder, manifest, Origin("test", stores.events.last_arrival()))
+        stores.deployments.want("test", "promote", lambda state: state.active.promoted(1))
+        stores.deployments.settle()
         stores.database.engine.dispose()
+        return stores
 
     return SimpleNamespace(
         whole=whole,
@@ -121,5 +136,6 @@ def trained(tmp_path_factory):
         model=model,
         folder=folder,
         bundle=Bundle.load(folder),
+        other=other,
         install=install,
     )

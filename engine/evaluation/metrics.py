@@ -39,7 +39,7 @@ def estimates(rows: pl.DataFrame, statistics: Mapping[str, Statistic]) -> dict[s
     return results
 
 
-def _of(expression: pl.Expr) -> Statistic:
+def statistic_of(expression: pl.Expr) -> Statistic:
     return lambda rows: rows.select(expression).item()
 
 
@@ -64,24 +64,26 @@ _AUC = ((_score.rank() * _label).sum() - _positives * (_positives + 1) / 2) / (
 def _gauc(rows: pl.DataFrame) -> float | None:
     """Each user's AUC, weighted by their examples, over users with both outcomes."""
     users = rows.group_by("user").agg(auc=_AUC, weight=pl.len()).filter(pl.col("auc").is_finite())
-    return _of((pl.col("auc") * pl.col("weight")).sum() / pl.col("weight").sum())(users)
+    return statistic_of((pl.col("auc") * pl.col("weight")).sum() / pl.col("weight").sum())(users)
 
 
 RANKING = {
-    "hit_rate": _of(_rank.is_not_null().mean()),
-    "ndcg": _of((1 / (_rank + 1).log(2)).fill_null(0).mean()),
-    "mrr": _of((1 / _rank).fill_null(0).mean()),
+    "hit_rate": statistic_of(_rank.is_not_null().mean()),
+    "ndcg": statistic_of((1 / (_rank + 1).log(2)).fill_null(0).mean()),
+    "mrr": statistic_of((1 / _rank).fill_null(0).mean()),
 }
-_CALIBRATION = {"calibration": _of(_score.sum() / _label.sum())}  # predicted over true
+_CALIBRATION = {"calibration": statistic_of(_score.sum() / _label.sum())}  # predicted over true
 OUTCOME = {
-    "auc": _of(_AUC),
+    "auc": statistic_of(_AUC),
     "gauc": _gauc,
-    "log_loss": _of(-(_label * _clipped.log() + (1 - _label) * (1 - _clipped).log()).mean()),
+    "log_loss": statistic_of(
+        -(_label * _clipped.log() + (1 - _label) * (1 - _clipped).log()).mean()
+    ),
     **_CALIBRATION,
 }
 WATCH_TIME = {
-    "mae_seconds": _of((_score - _label).abs().mean()),
-    "rmse_seconds": _of((_score - _label).pow(2).mean().sqrt()),
+    "mae_seconds": statistic_of((_score - _label).abs().mean()),
+    "rmse_seconds": statistic_of((_score - _label).pow(2).mean().sqrt()),
     **_CALIBRATION,
 }
 

@@ -29,6 +29,11 @@ def tested_targets(split: Split) -> Ints:
     return split.targets[_some_users(split.data.users[split.targets], MAX_TARGETS)]
 
 
+def target_ids(split: Split, targets: Ints) -> list[str]:
+    ids: list[str] = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()
+    return ids
+
+
 def list_predictions(
     split: Split, recommender: Recommender, k: int, progress: Progress
 ) -> pl.DataFrame:
@@ -37,9 +42,9 @@ def list_predictions(
     data, targets = split.data, tested_targets(split)
     baselines = Baselines(split, recommender.model.exclude_seen)
     rows = {}
-    for moments in _moments(split, targets):
-        lists = recommender.recommend([history for _, history in moments], k)
-        for (event, history), served in zip(moments, lists, strict=True):
+    for batch in moments(split, targets):
+        lists = recommender.recommend([history for _, history in batch], k)
+        for (event, history), served in zip(batch, lists, strict=True):
             rows[event] = [
                 [item.item_id for item in served.items],
                 baselines.trending(history, event, k),
@@ -54,7 +59,7 @@ def list_predictions(
         {
             "user": data.users[targets],
             "history": lengths,
-            "target": data.catalogue.vocabulary.item_ids[data.items[targets]].tolist(),
+            "target": target_ids(split, targets),
         }
     )
     return pl.concat(
@@ -105,13 +110,13 @@ def task_predictions(
     )
 
 
-def _moments(split: Split, targets: Ints) -> Iterator[list[tuple[int, History]]]:
+def moments(split: Split, targets: Ints) -> Iterator[list[tuple[int, History]]]:
     """Targets of distinct users, each with its user's history up to it."""
     users = _by_user(split.data.users[targets])
     for start in range(0, len(users), _USERS_AT_ONCE):
         walks = [_walk(split, targets[rows]) for rows in users[start : start + _USERS_AT_ONCE]]
-        for moments in zip_longest(*walks):
-            yield [moment for moment in moments if moment]
+        for batch in zip_longest(*walks):
+            yield [moment for moment in batch if moment]
 
 
 def _walk(split: Split, targets: Ints) -> Iterator[tuple[int, History]]:

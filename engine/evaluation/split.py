@@ -56,9 +56,15 @@ class Split:
         return events[self.is_test[events]]
 
     @cached_property
+    def is_training_row(self) -> Flags:
+        """For each row of the log."""
+        rows = np.zeros(len(self.is_test), np.bool_)
+        rows[self.data.arrivals] = ~self.is_test
+        return rows
+
+    @cached_property
     def training_log(self) -> Log:
-        rows = np.sort(self.data.arrivals[~self.is_test])
-        return Log(self.log.events[rows], self.log.items, self.log.users)
+        return Log(self.log.events.filter(self.is_training_row), self.log.items, self.log.users)
 
     def history(self, user: int, until_event: int) -> History:
         data, user_id = self.data, self.data.user_ids[user]

@@ -45,6 +45,8 @@ class Standardise(nn.Module):
 
     def fit(self, sample: Tensor) -> None:
         """A feature that never varied in training is ignored afterwards."""
+        if self.scale.any():  # the weights that a warm start inherits rely on the old scale
+            return
         sample = sample.flatten(0, -2)
         deviation = sample.std(0, correction=0)
         self.mean.copy_(sample.mean(0))

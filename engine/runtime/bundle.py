@@ -42,6 +42,7 @@ class Facts(msgspec.Struct):
     scores_given: ScoresGiven
     tasks: list[str]
     metrics: dict[str, float]
+    requested: Config  # before the data chose what it left open
 
 
 class Manifest(msgspec.Struct):
@@ -92,6 +93,7 @@ class Bundle:
     vocabulary: Vocabulary
     tables: Tables
     graphs: dict[str, bytes]
+    weights: dict[str, Array]
     probes: dict[str, Array]
     index: ItemIndex | None  # left unread where an exact product is faster
 
@@ -99,12 +101,13 @@ class Bundle:
     def load(cls, folder: Path) -> "Bundle":
         manifest = verified_manifest(folder)
         config = manifest.config
-        indexed = manifest.facts.items > config.retrieval.exact_up_to
+        indexed = config.retrieval.uses_index(manifest.facts.items)
         return cls(
             manifest,
             Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
             Tables.of(load_file(folder / TABLES)),
             {graph: (folder / f"{graph}.onnx").read_bytes() for graph in GRAPHS},
+            load_file(folder / WEIGHTS),
             load_file(folder / PROBES),
             ItemIndex.load(folder / INDEX, config.model.width) if indexed else None,
         )
@@ -119,21 +122,26 @@ class _Format(msgspec.Struct):
     format_version: int
 
 
-def verified_manifest(folder: Path) -> Manifest:
-    for name in (MANIFEST, *FILES):
-        if not (folder / name).is_file():
-            raise BundleError(f"the bundle has no {name}")
-    text = (folder / MANIFEST).read_bytes()
+def read_manifest(text: bytes | str) -> Manifest:
     try:
         version = msgspec.json.decode(text, type=_Format).format_version
         if version > FORMAT_VERSION:
             raise BundleError(
                 f"the bundle has format {version}, and this streamrec reads up to {FORMAT_VERSION}"
             )
-        manifest = msgspec.json.decode(text, type=Manifest)
+        return msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BundleError(f"the bundle's {MANIFEST} is damaged: {error}") from None
+
+
+def verified_manifest(folder: Path) -> Manifest:
+    def present(name: str) -> Path:
+        if not (folder / name).is_file():
+            raise BundleError(f"the bundle has no {name}")
+        return folder / name
+
+    manifest = read_manifest(present(MANIFEST).read_bytes())
     for name in FILES:
-        if checksum(folder / name) != manifest.checksums.get(name):
+        if checksum(present(name)) != manifest.checksums.get(name):
             raise BundleError(f"the bundle's {name} does not match its checksum")
     return manifest

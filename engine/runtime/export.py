@@ -1,7 +1,7 @@
 """Writes a trained model as a bundle."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -45,6 +45,9 @@ class TrainedModel:
     names: Names
     network: Network
     tables: Tables
+
+    def with_facts(self, **facts: object) -> "TrainedModel":
+        return replace(self, facts=msgspec.structs.replace(self.facts, **facts))
 
 
 @torch.no_grad()

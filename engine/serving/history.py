@@ -1,5 +1,6 @@
 import sys
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +18,11 @@ class History:
     __slots__ = (
         "_rows",
         "attributes",
+        "current_item",
         "edition",
-        "has_tokens",
         "item_ids",
         "newest_timestamp",
+        "published",
         "revision",
         "sequence",
         "user_id",
@@ -39,13 +41,19 @@ class History:
         self.attributes = attributes or {}
         self.item_ids = list(map(sys.intern, item_ids))
         self._rows = np.empty((0, 3), np.int64) if rows is None else rows
-        self.has_tokens = bool((self._rows[:, ROW_TYPE] != IMPRESSION).any())
+        tokens = np.flatnonzero(self._rows[:, ROW_TYPE] != IMPRESSION)
+        self.current_item = self.item_ids[tokens[-1]] if len(tokens) else None
         self.newest_timestamp = int(self._rows[-1, ROW_TIME]) if self.item_ids else None
         # While this is the same object, events have only been appended.
         self.edition = object()
+        self.published: Any = None  # the owner's note of the last list, which lives as long as this
 
     def __len__(self) -> int:
         return len(self.item_ids)
+
+    @property
+    def has_tokens(self) -> bool:
+        return self.current_item is not None
 
     @property
     def nbytes(self) -> int:
@@ -67,7 +75,11 @@ class History:
         watch_ms = NOT_WATCHED if event.watch_ms is None else event.watch_ms
         self._rows[place] = (event.type, event.timestamp, watch_ms)
         self.item_ids.insert(place, sys.intern(event.item_id))
-        self.has_tokens = self.has_tokens or event.type != IMPRESSION
+        if (
+            event.type != IMPRESSION
+            and (self._rows[place + 1 : count + 1, ROW_TYPE] == IMPRESSION).all()
+        ):
+            self.current_item = self.item_ids[place]
         self.sequence += 1
         self.revision += 1
 
@@ -76,12 +88,6 @@ class History:
 
     def disliked_items(self) -> set[str]:
         return self._items_at(np.flatnonzero(self.rows()[:, ROW_TYPE] == DISLIKE))
-
-    def snapshot(self) -> "History":
-        """A copy that another thread may read. What is computed from it holds for this one too."""
-        copy = History(self.user_id, self.item_ids, self.rows().copy(), self.attributes)
-        copy.edition = self.edition
-        return copy
 
     def _items_at(self, places: Ints) -> set[str]:
         return set(map(self.item_ids.__getitem__, places.tolist()))

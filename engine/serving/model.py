@@ -43,8 +43,7 @@ class ServedModel:
         return self._backend.rank(RankInputs(vectors, counts, profiles, *found))
 
     def warm(self, histories: Sequence[History]) -> None:
-        """Encodes users ahead of their next event. The last are kept longest."""
-        histories = histories[-self.slots :]
+        """Encodes users ahead of their next event."""
         for start in range(0, len(histories), self.users_at_once):
             self.cache.update(histories[start : start + self.users_at_once])
         self.cache.hits = self.cache.misses = 0

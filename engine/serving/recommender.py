@@ -1,7 +1,9 @@
 """The one way to a list. The worker and every command go through it."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 
+from engine.serving.canary import Canary
 from engine.serving.history import History
 from engine.serving.model import ServedModel
 from engine.serving.policy import Policy, ranked_lists, task_columns, trending_list
@@ -16,33 +18,49 @@ class Recommender:
     def __init__(self, policy: Policy, trending: Callable[[], Trending]) -> None:
         self.policy = policy
         self.model: ServedModel | None = None
+        self.canary: Canary | None = None
         self._trending = trending
         self._unavailable: Set[str] = frozenset()
 
-    def use(self, model: ServedModel | None) -> None:
-        self.model = model
+    @property
+    def models(self) -> list[ServedModel]:
+        return list(filter(None, [self.model, self.canary.model if self.canary else None]))
+
+    def use(self, model: ServedModel | None, canary: Canary | None = None) -> None:
+        self.model, self.canary = model, canary
         self.set_unavailable(self._unavailable)
 
     def set_unavailable(self, item_ids: Set[str]) -> None:
         self._unavailable = item_ids
-        if self.model:
-            self.model.search.retrieval.ban(self.model.vocabulary.items(list(item_ids)))
+        for model in self.models:
+            model.search.retrieval.ban(model.vocabulary.items(list(item_ids)))
+
+    def model_of(self, user_id: str) -> ServedModel | None:
+        return self.canary.model if self.canary and self.canary.takes(user_id) else self.model
 
     def recommend(self, histories: Sequence[History], k: int) -> list[Recommendation]:
         """A list for each of some distinct users, in their order."""
-        lists: dict[str, Recommendation] = {}
-        if model := self.model:
+        arms: dict[ServedModel | None, list[History]] = defaultdict(list)
+        for history in histories:
+            arms[self.model_of(history.user_id)].append(history)
+        lists = {
+            each.user_id: each for model, own in arms.items() for each in self._arm(model, own, k)
+        }
+        return [lists[history.user_id] for history in histories]
+
+    def _arm(
+        self, model: ServedModel | None, histories: Sequence[History], k: int
+    ) -> Iterator[Recommendation]:
+        if model:
             known = [history for history in histories if history.has_tokens]
             for start in range(0, len(known), model.users_at_once):
-                chunk = known[start : start + model.users_at_once]
-                lists |= {each.user_id: each for each in self._from_model(model, chunk, k)}
-        if others := [history for history in histories if history.user_id not in lists]:
-            lists |= {each.user_id: each for each in self._from_trending(others, k)}
-        return [lists[history.user_id] for history in histories]
+                yield from self._from_model(model, known[start : start + model.users_at_once], k)
+        if others := [history for history in histories if not (model and history.has_tokens)]:
+            yield from self._from_trending(model, others, k)
 
     def score(self, history: History, item_ids: Sequence[str]) -> list[TaskScores]:
         """The task heads' scores for given items. An unknown user or item gets the prior."""
-        if not (model := self.model):
+        if not (model := self.model_of(history.user_id) or self.model):
             raise StreamrecError("no model is active: run `streamrec train --promote`")
         encodings, vectors = model.cache.update([history])
         scored: list[TaskScores] = []
@@ -78,9 +96,11 @@ class Recommender:
                 items,
             )
 
-    def _from_trending(self, histories: Sequence[History], k: int) -> Iterator[Recommendation]:
+    def _from_trending(
+        self, model: ServedModel | None, histories: Sequence[History], k: int
+    ) -> Iterator[Recommendation]:
         trending = self._trending()
-        version = self.model.version if self.model else None
+        version = model.version if model else None
         exclude_seen = self.model.exclude_seen if self.model else self.policy.exclude_seen
         for history in histories:
             yield Recommendation(

@@ -107,6 +107,13 @@ class Dataset:
         cuts: Ints = self.starts[:-1] + np.bincount(self.users[earlier], minlength=self.user_count)
         return cuts
 
+    def cuts_after_last(self, marked: Flags) -> Ints:
+        """For each user, the event after their last marked one."""
+        cuts = self.starts[:-1].copy()
+        events = np.flatnonzero(marked)
+        np.maximum.at(cuts, self.users[events], events + 1)
+        return cuts
+
     def empty_state(self, user: int) -> UserState:
         return UserState(int(self.starts[user + 1] - self.starts[user]), self.item_count)
 

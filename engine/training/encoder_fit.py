@@ -21,7 +21,7 @@ from engine.training.progress import Progress
 from engine.training.schedule import Schedule
 from engine.training.scheduled_sampling import sampling_rate
 from engine.training.softmax import Softmax
-from engine.training.windows import Spans
+from engine.training.windows import learnable_spans, tails
 
 _VALIDATION_EXAMPLES = 8_000
 
@@ -43,7 +43,7 @@ class EncoderFit:
         self.epochs = 0
 
     def fit(self, progress: Progress, checkpoint: Checkpoint) -> None:
-        spans, optimisers = self._spans_before(self._cuts), self._steps.optimiser.parts
+        spans, optimisers = learnable_spans(self._data, self._cuts), self._steps.optimiser.parts
         schedule = Schedule.of(self._config.training.epochs_for(spans.tokens))
         best = self._modules.state_dict()
         if saved := checkpoint.load():
@@ -88,12 +88,7 @@ class EncoderFit:
         data, final = self._data, self._config.final_fit
         share, rate = final.share or 0, final.rate or 0
         ends = data.token_starts[1:]
-        spans = self._spans_before(ends)
-        cuts = self._cuts[data.token_users[spans.starts]]
-        starts = np.maximum(
-            spans.starts, np.minimum(cuts - 8, spans.ends - self._config.model.window)
-        )
-        recent = Spans(starts[cuts <= spans.ends], spans.ends[cuts <= spans.ends])
+        recent = tails(data, learnable_spans(data, ends), self._cuts, self._config.model.window)
         epochs = math.ceil(share * self.epochs)
 
         def pace(epoch: int, part: float) -> Pace:
@@ -114,15 +109,6 @@ class EncoderFit:
         columns = self._steps.sampler(targets, self._random(3)).uncorrected()
         ranks = Softmax(data, columns, table[columns.items]).ranks(vectors, before, targets)
         return float(np.mean(1 / np.log2(1 + ranks)))
-
-    def _spans_before(self, visible_until: Ints) -> Spans:
-        """For each user, the tokens that have a visible take-up after them."""
-        data = self._data
-        visible = data.predictable[
-            data.predictable < visible_until[data.token_users[data.predictable]]
-        ]
-        last = visible[np.diff(data.token_users[visible], append=-1) != 0]
-        return Spans(data.token_starts[data.token_users[last]], last)
 
     def _random(self, *purpose: int) -> np.random.Generator:
         return np.random.default_rng([self._config.training.seed, *purpose])

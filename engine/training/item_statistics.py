@@ -39,14 +39,14 @@ def item_statistics(data: Dataset, examples: TaskExamples, before: float = np.in
     return np.column_stack(columns).astype(np.float32)
 
 
-def statistics_before(data: Dataset, examples: TaskExamples) -> Floats:
+def statistics_before(data: Dataset, counted: TaskExamples, examples: TaskExamples) -> Floats:
     """Each example's item as a snapshot from before the example describes it."""
     statistics = np.empty((len(examples), f.ITEM_STATISTICS), np.float32)
-    bounds = np.quantile(examples.order, np.arange(_SNAPSHOTS) / _SNAPSHOTS, method="lower")
+    bounds = np.quantile(counted.order, np.arange(_SNAPSHOTS) / _SNAPSHOTS, method="lower")
     snapshots = np.searchsorted(bounds, examples.order, "right")
     for snapshot in np.unique(snapshots):
         own = snapshots == snapshot
-        earlier = item_statistics(data, examples, bounds[snapshot - 1])
+        earlier = item_statistics(data, counted, bounds[snapshot - 1])
         statistics[own] = earlier[examples.items[own]]
     return statistics
 

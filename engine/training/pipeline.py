@@ -17,7 +17,7 @@ from engine.training.dataset import Dataset
 from engine.training.encoder_fit import EncoderFit
 from engine.training.holdout import hold_out
 from engine.training.item_statistics import item_statistics
-from engine.training.labels import task_examples
+from engine.training.labels import TaskExamples, task_examples
 from engine.training.progress import Progress, silent
 from engine.training.ranker_stage import fit_ranker, search_tables
 from schemas.errors import StreamrecError
@@ -43,8 +43,8 @@ def train(
 ) -> TrainedModel:
     """With a `checkpoint` file of the same config and log, it goes on from there."""
     progress("Preparing examples", 0)
-    data = _dataset(log)
-    config = adapted(config, data)
+    data = dataset(log)
+    requested, config = config, adapted(config, data)
     seed, newest_ms = config.training.seed, int(data.times.max())
     examples = task_examples(data, config.training.attribution_ms, min(now_ms, newest_ms), seed)
     cuts = hold_out(data, examples, config.ranker.max_examples, seed)
@@ -55,8 +55,21 @@ def train(
     encoder_fit.fit(
         progress, Checkpoint(checkpoint, config, data.tokens, cuts, data.catalogue.content)
     )
-    metrics = fit_ranker(network, data, examples, cuts, encoder_fit.held_out, config, progress)
+    held_out = encoder_fit.held_out
+    metrics = fit_ranker(network, data, examples, examples, cuts, held_out, config, progress)
     encoder_fit.fit_newest(progress)
+    metrics = {"epochs": encoder_fit.epochs} | metrics
+    return finished_model(network, data, examples, config, metrics).with_facts(requested=requested)
+
+
+def finished_model(
+    network: Network,
+    data: Dataset,
+    examples: TaskExamples,
+    config: Config,
+    metrics: dict[str, float],
+) -> TrainedModel:
+    """With the tables that serving needs, counted on the whole log."""
 
     search = search_tables(network, data, data.take_ups, config)
     with torch.no_grad():
@@ -66,19 +79,20 @@ def train(
         events=len(data.items),
         users=data.user_count,
         items=data.item_count - 1,
-        newest_timestamp=newest_ms,
+        newest_timestamp=int(data.times.max()),
         repeat_share=round(data.repeat_share, 4),
         exclude_seen=data.exclude_seen,
         scores_given=examples.given,
         tasks=examples.tasks,
-        metrics={"epochs": encoder_fit.epochs} | metrics,
+        metrics=metrics,
+        requested=config,
     )
     return TrainedModel(
         config, facts, data.catalogue.vocabulary.names, network, Tables(search, rank)
     )
 
 
-def _dataset(log: Log) -> Dataset:
+def dataset(log: Log) -> Dataset:
     if log.events.is_empty():
         raise TooLittleDataError(0)
     data = Dataset.of(log)

@@ -49,7 +49,9 @@ def states_before(data: Dataset, until: Ints) -> Iterator[UserState]:
         yield state
 
 
-def counts_examples(data: Dataset, examples: TaskExamples, label_shares: Floats) -> CountsExamples:
+def counts_examples(
+    data: Dataset, counted: TaskExamples, examples: TaskExamples, label_shares: Floats
+) -> CountsExamples:
     moments, firsts, moment_of = np.unique(examples.until, return_index=True, return_inverse=True)
     bounds = pairwise([*firsts.tolist(), len(examples)])
     counts = np.empty((len(moments), f.USER_COUNTS), np.float32)
@@ -61,7 +63,9 @@ def counts_examples(data: Dataset, examples: TaskExamples, label_shares: Floats)
         counts[row] = state.counts
         content.describe(state, examples.items[start:end], signals[start:end])
     profiles = data.profiles[examples.users]
-    return CountsExamples(counts[moment_of], profiles, statistics_before(data, examples), signals)
+    return CountsExamples(
+        counts[moment_of], profiles, statistics_before(data, counted, examples), signals
+    )
 
 
 class Replay:
@@ -70,7 +74,7 @@ class Replay:
     ) -> None:
         self._data, self._encoder, self._config = data, encoder, config
         self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.types.weight.device)
-        indexed = data.item_count - 1 > config.retrieval.exact_up_to
+        indexed = config.retrieval.uses_index(data.item_count - 1)
         index = ItemIndex.build(tables.item_vectors) if indexed else None
         self._search = Search(tables, index, config, data.exclude_seen)
 

@@ -36,16 +36,18 @@ def search_tables(network: Network, data: Dataset, take_ups: Ints, config: Confi
 def fit_ranker(
     network: Network,
     data: Dataset,
+    counted: TaskExamples,
     examples: TaskExamples,
     cuts: Ints,
     held_take_ups: Ints,
     config: Config,
     progress: Progress,
 ) -> dict[str, float]:
+    """It learns from `examples`. The items' statistics come from all that are `counted`."""
     random = np.random.default_rng([config.training.seed, 4])
     torch.manual_seed(config.training.seed)
     tables = search_tables(network, data, np.setdiff1d(data.take_ups, held_take_ups), config)
-    inputs = counts_examples(data, examples, tables.label_shares)
+    inputs = counts_examples(data, counted, examples, tables.label_shares)
     validating = _validation_split(examples.users, random)
     base_logits = fit_counts_tower(
         network.ranker.counts, inputs, examples.labels, validating, config, progress
@@ -55,9 +57,8 @@ def fit_ranker(
     replay = Replay(data, network.encoder, tables, config)
     sequence_fit = SequenceFit(network.ranker.sequence, replay.item_table, config)
     events = data.token_events[held_take_ups]
-    if len(events) > (
-        limit := 2 * config.ranker.max_examples
-    ):  # a cut in time has no bound of its own
+    limit = 2 * config.ranker.max_examples  # a cut in time has no bound of its own
+    if len(events) > limit:
         events = events[rows_of_random_users(data.users[events], limit, random)]
     next_examples = replay.before(events)
     next_validating = _validation_split(data.users[events], random)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.arrays import Flags, Ints
+from engine.training.dataset import Dataset
 
 
 class Spans(NamedTuple):
@@ -23,6 +24,20 @@ class Batch(NamedTuple):
     tokens: Ints  # [spans, longest]: indices of the data set's tokens
     real: Flags  # False on padding
     spans: Ints  # which spans these are
+
+
+def learnable_spans(data: Dataset, visible_until: Ints) -> Spans:
+    """For each user, the tokens that have a visible take-up after them."""
+    visible = data.predictable[data.predictable < visible_until[data.token_users[data.predictable]]]
+    last = visible[np.diff(data.token_users[visible], append=-1) != 0]
+    return Spans(data.token_starts[data.token_users[last]], last)
+
+
+def tails(data: Dataset, spans: Spans, token_cuts: Ints, window: int) -> Spans:
+    """The part of each span from its user's cut on, with some context before it."""
+    cuts = token_cuts[data.token_users[spans.starts]]
+    starts = np.maximum(spans.starts, np.minimum(cuts - 8, spans.ends - window))
+    return Spans(starts[cuts <= spans.ends], spans.ends[cuts <= spans.ends])
 
 
 def random_windows(spans: Spans, window: int, random: np.random.Generator) -> Spans:

@@ -45,7 +45,7 @@ def evaluate(
     from schemas.fields import parse_timestamp, wall_clock_ms
     from stream_app.cli.output import print_json, print_table, progress_bars
     from stream_app.report.tables import headline, tables
-    from stream_app.serving import new_recommender, served_model
+    from stream_app.serving import replay_recommender, served_model
     from stream_app.store.log_reader import read_log
     from stream_app.store.stores import Stores
 
@@ -63,7 +63,7 @@ def evaluate(
         cut_ms = cut_ms or learned_until + 1
 
     with progress_bars() as progress, TemporaryDirectory() as folder:
-        log = read_log(stores.database, progress, stores.events.last_arrival())
+        log = read_log(stores, progress, stores.events.last_arrival())
         parts = (
             Split.in_time(log, test_share, cut_ms) if split == "time" else Split.leave_one_out(log)
         )
@@ -73,9 +73,8 @@ def evaluate(
             bundle = train_bundle(parts.training_log, config, Path(folder), progress)
         else:
             bundle = stores.bundles.load(version)
-        recommender = new_recommender(settings, stores)
-        recommender.set_unavailable(frozenset())  # today's takedowns say nothing about the past
-        recommender.use(served_model(settings, str(version or "unregistered"), bundle))
+        model = served_model(settings, str(version or "unregistered"), bundle)
+        recommender = replay_recommender(settings, stores, model)
         result = report.evaluate(
             parts, recommender, k, min(now_ms, int(parts.data.times.max())), progress
         )

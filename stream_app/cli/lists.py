@@ -40,11 +40,12 @@ def recommend(
         raise StreamrecError("give either user ids or --all")
     from stream_app.cli.output import out, print_json, progress_bars
     from stream_app.kafka.commands import list_publisher
-    from stream_app.serving import active_recommender
+    from stream_app.republish import current_lists
+    from stream_app.serving import CurrentRecommender
     from stream_app.store.stores import Stores
 
     stores = Stores(settings)
-    recommender = active_recommender(_one_off(settings), stores)
+    current = CurrentRecommender(_one_off(settings), stores)
     with ExitStack() as stack:
         send = stack.enter_context(list_publisher(settings)) if publish else None
         bars = everyone and not out.is_terminal
@@ -54,15 +55,26 @@ def recommend(
             if users
             else _all_users(stores, progress)
         )
-        for page in pages:
-            lists = recommender.recommend(stores.events.histories(page), k or settings.list_size)
-            if send:
-                send(lists)
+        for lists in current_lists(stores, current, pages, k or settings.list_size, send):
             if as_json or not out.is_terminal:
                 print_json(lists)
             else:
                 for each in lists:
                     _print_list(stores, each)
+
+
+def republish_recent(settings: "Settings", stores: "Stores", users: int, rate: float) -> None:
+    from stream_app.cli.output import progress_bars
+    from stream_app.kafka.commands import list_publisher
+    from stream_app.republish import current_lists, paced
+    from stream_app.serving import CurrentRecommender
+
+    recent, done = stores.events.recent_users(users), 0
+    current = CurrentRecommender(_one_off(settings), stores)
+    with list_publisher(settings) as send, progress_bars() as progress:
+        for lists in current_lists(stores, current, paced(recent, rate), settings.list_size, send):
+            progress("Republishing", (done := done + len(lists)) / len(recent))
+    print(f"Republished {done:,} lists.")
 
 
 def _all_users(stores: "Stores", progress: Callable[[str, float], None]) -> Iterator[list[str]]:
@@ -109,7 +121,7 @@ def score(
     from stream_app.cli.output import out, print_json, print_table, progress_bars
     from stream_app.ingest.importer import chunks
     from stream_app.ingest.records import FileReader, ReadOptions
-    from stream_app.serving import active_recommender
+    from stream_app.serving import CurrentRecommender
     from stream_app.store.stores import Stores
 
     reader = FileReader(file, ReadOptions(assignments(column, "--column"), encoding=encoding))
@@ -121,7 +133,7 @@ def score(
         wanted[user_id].append(item_id)
 
     stores = Stores(settings)
-    recommender = active_recommender(_one_off(settings), stores)
+    recommender = CurrentRecommender(_one_off(settings), stores)()
     scores = {}
     with progress_bars() as progress:
         for page in chunks(wanted, _USERS_AT_ONCE):

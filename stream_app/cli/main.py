@@ -4,7 +4,7 @@ from typing import cast
 
 import typer
 
-from stream_app.cli import data, demo, evaluate, lists, models, streams
+from stream_app.cli import data, demo, evaluate, lists, models, status, streams, swaps, training
 
 app = typer.Typer(
     help="Real-time recommendations from Kafka events.",
@@ -14,20 +14,25 @@ app = typer.Typer(
 )
 app.command("demo")(demo.demo)
 app.command("import")(data.import_files)
-app.command("train")(models.train)
+app.command("train")(training.train)
+app.command("trainer")(training.trainer)
 app.command("evaluate")(evaluate.evaluate)
 app.command("recommend")(lists.recommend)
 app.command("score")(lists.score)
 app.command("worker")(streams.worker)
 app.command("send")(streams.send)
 app.command("tail")(streams.tail)
+app.command("status")(status.status)
 app.command("migrate")(data.migrate)
 
 model = typer.Typer(
     help="List model versions and choose the one that serves.", no_args_is_help=True
 )
 model.command("list")(models.list_versions)
-model.command("promote")(models.promote)
+model.command("show")(models.show)
+model.command("history")(models.history)
+for command in (swaps.promote, swaps.rollback, swaps.release, swaps.canary, swaps.prune):
+    model.command()(command)
 app.add_typer(model, name="model")
 
 user = typer.Typer(help="What is stored of a user.", no_args_is_help=True)

@@ -1,123 +1,153 @@
-"""Commands that make and choose models."""
+"""Commands that describe the registered versions."""
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from schemas.errors import StreamrecError
 from stream_app.cli import options
-from stream_app.cli.options import STORE, assignments, with_settings
+from stream_app.cli.options import STORE, with_settings
 
 if TYPE_CHECKING:
+    from stream_app.report.live import Period
     from stream_app.settings import Settings
-    from stream_app.store.stores import Stores
+    from stream_app.store.audit import Entry
 
-_PROMOTION_SECONDS = 300.0
+_PERIODS = 5
+_ENTRIES = 20
 
 
 @with_settings(*STORE)
-def train(
+def list_versions(
     settings: "Settings",
-    preset: options.PresetFlag = "default",
-    overrides: options.SetFlags = None,
-    resume: Annotated[
-        bool, typer.Option("--resume", help="Go on with an interrupted run.")
-    ] = False,
-    promote: Annotated[bool, typer.Option("--promote", help="Make it the active version.")] = False,
+    everything: Annotated[bool, typer.Option("--all", help="Pruned ones too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train on the store and register a new version."""
-    from engine.config import configure
-    from stream_app.cli.output import note, print_json, progress_bars
-    from stream_app.store.stores import Stores
-
-    config = configure(preset, assignments(overrides, "--set"))
-    stores = Stores(settings)
-
-    from stream_app.training import train_version  # only now, since PyTorch takes seconds
-
-    with progress_bars() as progress:
-        version = train_version(settings.home, stores, config, progress, resume)
-    facts = stores.registry.version(version).manifest.facts
-    if promote:
-        _promote(settings, stores, version, _PROMOTION_SECONDS)
-    if as_json:
-        print_json(
-            [
-                {
-                    "version": str(version),
-                    "promoted": promote,
-                    "tasks": facts.tasks,
-                    "metrics": facts.metrics,
-                }
-            ]
-        )
-        return
-    print(
-        f"Version {version}: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items."
-    )
-    print(f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.")
-    print("Validation:", ", ".join(f"{name} {value:g}" for name, value in facts.metrics.items()))
-    note(
-        f"Version {version} is active."
-        if promote
-        else f"To serve it: streamrec model promote {version}"
-    )
-
-
-@with_settings(*STORE)
-def list_versions(settings: "Settings", as_json: options.AsJson = False) -> None:
     """List the registered versions."""
-    from collections import Counter
-
     from stream_app.cli.output import note, print_json, print_table, time_text
+    from stream_app.report.versions import summaries
     from stream_app.store.stores import Stores
 
-    registry = Stores(settings).registry
-    active, serving = registry.deployment().active, Counter(registry.live_workers().values())
-    rows = [
-        {
-            "version": str(number),
-            "active": number == active,
-            "workers": serving[number],
-            "created": time_text(created_ms),
-            "events": manifest.facts.events,
-            "items": manifest.facts.items,
-            "ndcg@10": manifest.facts.metrics["ndcg@10"],
-        }
-        for number, created_ms, manifest in registry.versions()
-    ]
+    stores = Stores(settings)
+    rows = summaries(stores, stores.registry.versions(everything))
     if as_json:
         print_json(rows)
     elif rows:
-        shown = (row | {"active": "active" if row["active"] else ""} for row in rows)
-        print_table(None, list(rows[0]), (list(row.values()) for row in shown))
+        print_table(
+            None,
+            ["version", "role", "workers", "created (UTC)", "events", "items", "parent", "gate"],
+            (
+                (
+                    each.version,
+                    each.role,
+                    each.workers,
+                    time_text(each.created_ms),
+                    each.events,
+                    each.items,
+                    each.parent,
+                    each.gate,
+                )
+                for each in rows
+            ),
+        )
     else:
         note("There is no model yet: run `streamrec train`.")
 
 
-@with_settings(*STORE, "backend")
-def promote(
+@with_settings(*STORE)
+def show(
     settings: "Settings",
-    version: int,
-    timeout: Annotated[
-        float, typer.Option(min=0, help="Seconds to wait for the workers.")
-    ] = _PROMOTION_SECONDS,
+    version: Annotated[int | None, typer.Argument(help="The active one by default.")] = None,
+    as_json: options.AsJson = False,
 ) -> None:
-    """Make a version the active one. Returns when every live worker has switched."""
+    """Show a version: its training, the gate's reason, its live quality and its history."""
+    import msgspec
+
+    from stream_app.cli.output import print_json, printable, time_text
+    from stream_app.report.live import periods
+    from stream_app.report.versions import summaries
     from stream_app.store.stores import Stores
 
-    _promote(settings, Stores(settings), version, timeout)
-    print(f"Version {version} is active.")
-
-
-def _promote(settings: "Settings", stores: "Stores", version: int, timeout: float) -> None:
-    from stream_app import promotion
-    from stream_app.cli.output import note
-
-    promotion.promote(
-        settings,
-        stores,
-        version,
-        timeout,
-        lambda worker: note(f"{worker} serves version {version}"),
+    stores = Stores(settings)
+    if (
+        number := stores.deployments.current().active.version if version is None else version
+    ) is None:
+        raise StreamrecError("no version is active: name one")
+    registered = stores.registry.version(number)
+    (summary,), manifest = summaries(stores, [registered]), registered.manifest
+    live, entries = periods(stores, number, _PERIODS), stores.audit.entries(_ENTRIES, number)
+    if as_json:
+        history = [entry._asdict() for entry in entries]
+        details = {"config": manifest.config, "live": live, "history": history}
+        print_json([msgspec.structs.asdict(summary) | details])
+        return
+    facts, model = manifest.facts, manifest.config.model
+    parent = f", warm-started from version {summary.parent}" if summary.parent else ""
+    print(f"Version {number}" + (f": {summary.role}" if summary.role else ""))
+    print(
+        printable(f"Made {time_text(summary.created_ms)} UTC by {registered.origin.actor}{parent}.")
     )
+    print(f"Data: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items.")
+    print(f"Encoder: width {model.width}, {model.layers} layers, window {model.window}.")
+    print(f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.")
+    print("Validation:", ", ".join(f"{name} {value:g}" for name, value in facts.metrics.items()))
+    if summary.gate:
+        print(f"Gate: {summary.gate}: {summary.gate_reason}.")
+    for period in live:
+        print()
+        _print_period(period, summary.version)
+    print()
+    _print_entries(entries)
+
+
+def _print_period(period: "Period", version: str) -> None:
+    from stream_app.cli.output import print_table, time_text
+    from stream_app.report.tables import estimate_text
+
+    print_table(
+        f"Live from {time_text(period.first_ms)} to {time_text(period.last_ms)} UTC",
+        ["arm", "lists", "judged", "hit rate@10", "coverage", "fallback share"],
+        (
+            (
+                name,
+                arm.lists,
+                arm.judged,
+                estimate_text(arm.hit_rate),
+                arm.coverage,
+                arm.fallback_share,
+            )
+            for name, arm in period.arms.items()
+        ),
+    )
+    if (gap := period.difference) is not None:
+        (other,) = period.arms.keys() - {version}
+        if gap.low is None or gap.high is None:
+            reading = "too few users to tell"
+        else:
+            reading = "better" if gap.low > 0 else "worse" if gap.high < 0 else "within chance"
+        print(f"Hit rate of {version} less that of {other}: {estimate_text(gap)}, {reading}.")
+
+
+@with_settings(*STORE)
+def history(
+    settings: "Settings",
+    count: Annotated[int, typer.Option(min=1, max=10**6, help="The latest entries.")] = 50,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show who trained, promoted, refused, rolled back and pruned what."""
+    from stream_app.cli.output import print_json
+    from stream_app.store.stores import Stores
+
+    entries = Stores(settings).audit.entries(count)
+    if as_json:
+        print_json(entry._asdict() for entry in entries)
+    else:
+        _print_entries(entries)
+
+
+def _print_entries(entries: Iterable["Entry"]) -> None:
+    from stream_app.cli.output import print_table, time_text
+
+    rows = ((time_text(entry.at_ms), *entry[1:]) for entry in entries)
+    print_table(None, ["time (UTC)", "who", "did", "version", "detail"], rows)

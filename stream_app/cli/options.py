@@ -46,6 +46,12 @@ PresetFlag = Annotated[Literal["quick", "default", "best"], typer.Option(help="H
 SetFlags = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As in model.layers=4.")
 ]
+RepublishFlag = Annotated[
+    bool, typer.Option("--republish", help="Then replace the latest users' lists in Kafka.")
+]
+RecentUsersFlag = Annotated[int, typer.Option(min=1, help="How many users to republish.")]
+RepublishRateFlag = Annotated[float, typer.Option(min=0.1, help="Lists a second, at most.")]
+RECENT_USERS, REPUBLISH_RATE = 10_000, 500.0
 UTF_8 = "utf-8-sig"
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.progress import (
     BarColumn,
     Progress,
@@ -53,8 +53,13 @@ def table(title: str | None, header: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def print_table(title: str | None, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console = out if out.is_terminal else Console(markup=False, emoji=False, width=_UNWRAPPED_WIDTH)
-    console.print(table(title, header, rows))
+    show(table(title, header, rows))
+
+
+def show(renderable: RenderableType) -> None:
+    """Only a terminal gets wrapped lines."""
+    plain = Console(markup=False, emoji=False, highlight=False, width=_UNWRAPPED_WIDTH)
+    (out if out.is_terminal else plain).print(renderable)
 
 
 def time_text(milliseconds: int) -> str:

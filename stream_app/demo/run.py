@@ -20,7 +20,8 @@ from stream_app.ingest.importer import store_events
 from stream_app.kafka.clients import connected, new_consumer
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics
-from stream_app.promotion import promote
+from stream_app.plan import Plan
+from stream_app.promotion import Rollout
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.training import train_version
@@ -48,9 +49,7 @@ def run_demo(script: Script) -> None:
         try:
             first = _train(settings, stores, _FIRST, "Small model")
             second = _train(settings, stores, _SECOND, "Larger model")
-            promote(
-                settings, stores, first, 60, lambda _: note(f"The worker serves model {first}.")
-            )
+            Rollout(stores, lambda _, plan: note(f"The worker serves {plan}."), 60).promote(first)
             asyncio.run(_stream(script, settings, stores, worker, second))
         finally:
             worker.stop()
@@ -71,9 +70,9 @@ async def _stream(
     exclude_seen = stores.registry.version(second).manifest.facts.exclude_seen
     waves = list(islice(script.waves(), _MAX_WAVES))
     halfway = sum(map(len, waves)) / 2
-    swap: asyncio.Task[None] | None = None
+    swap: asyncio.Task[Plan] | None = None
 
-    def announce(_: str) -> None:
+    def announce(worker: str, plan: Plan) -> None:
         out.print(f"Hot-swapped to model {second} while events kept flowing.\n")
 
     async with AsyncExitStack() as stack:
@@ -90,7 +89,7 @@ async def _stream(
                 audience.results.lists.total() >= halfway or number >= len(waves) // 2
             ):
                 swap = asyncio.create_task(
-                    asyncio.to_thread(promote, settings, stores, second, 60, announce)
+                    asyncio.to_thread(Rollout(stores, announce, 60).promote, second)
                 )
             if swap and number == len(waves) - 1:
                 await swap

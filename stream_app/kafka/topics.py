@@ -38,6 +38,10 @@ class Topics:
         return [*self.events, self.items, self.users, self.recommendations, self.dead_letters]
 
 
+def worker_group(settings: Settings) -> str:
+    return f"{settings.namespace}.worker"
+
+
 async def create_missing_topics(settings: Settings) -> None:
     if not settings.create_topics:
         return

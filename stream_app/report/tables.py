@@ -48,7 +48,7 @@ def _table(title: str, label: str, slices: dict[str, Slice], k: int) -> Table:
     names = [name for name in _HEADINGS if name in present]
     rows = [
         [*((key, f"{own.examples:,}") if system == "model" else ("", "")), system]
-        + [_text(found.get(name)) for name in names]
+        + [estimate_text(found.get(name)) for name in names]
         for key, own in slices.items()
         for system, found in own.systems.items()
     ]
@@ -57,9 +57,9 @@ def _table(title: str, label: str, slices: dict[str, Slice], k: int) -> Table:
     )
 
 
-def _text(estimate: Estimate | None) -> str:
+def estimate_text(estimate: Estimate | None) -> str:
     if estimate is None:
         return ""
-    digits = 4 if estimate.value < 10 else 1
+    digits = 4 if abs(estimate.value) < 10 else 1
     margin = "" if estimate.high is None else f" ±{estimate.high - estimate.value:.{digits}f}"
     return f"{estimate.value:.{digits}f}{margin}"

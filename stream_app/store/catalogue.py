@@ -1,14 +1,17 @@
 """Items and user profiles. A record replaces the earlier one; the same one changes nothing."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 import msgspec
 import sqlalchemy as sa
 
 from schemas.catalogue import Item, User
 from stream_app.store.database import Database
-from stream_app.store.dialects import fields_of, rows_parameter
+from stream_app.store.dialects import as_json, fields_of, rows_parameter
 from stream_app.store.tables import IS_UNAVAILABLE, catalogue, items, users
+
+_PAGE = 50_000
+_ITEM = msgspec.json.Decoder(Item)
 
 
 class CatalogueStore:
@@ -18,7 +21,7 @@ class CatalogueStore:
     def upsert_items(self, batch: Iterable[Item]) -> int:
         """Returns how many changed."""
         rows = [
-            {"item_id": item_id, "available": item.available, "record": _json(item)}
+            {"item_id": item_id, "available": item.available, "record": as_json(item)}
             for item_id, item in sorted({item.item_id: item for item in batch}.items())
         ]
         fields = fields_of(items, "item_id", "available", "record")
@@ -41,7 +44,12 @@ class CatalogueStore:
     def upsert_users(self, batch: Iterable[User]) -> int:
         """Returns how many changed."""
         rows = [
-            {"user_id": user_id, "sequence": 0, "revision": 1, "attributes": _json(user.attributes)}
+            {
+                "user_id": user_id,
+                "sequence": 0,
+                "revision": 1,
+                "attributes": as_json(user.attributes),
+            }
             for user_id, user in sorted({user.user_id: user for user in batch}.items())
         ]
         fields = fields_of(users, "user_id", "sequence", "revision", "attributes")
@@ -67,25 +75,35 @@ class CatalogueStore:
         with self._database.reading() as connection:
             return frozenset(connection.scalars(sa.select(items.c.item_id).where(IS_UNAVAILABLE)))
 
-    def items(self, item_ids: Collection[str] | None = None) -> list[Item]:
-        query = sa.select(items.c.record)
-        if item_ids is not None:
-            query = query.where(self._dialect.among_rows(items.c.item_id))
+    def items(self, item_ids: Collection[str]) -> list[Item]:
+        query = sa.select(items.c.record).where(self._dialect.among_rows(items.c.item_id))
         with self._database.reading() as connection:
-            records = connection.scalars(query, rows_parameter(list(item_ids or ())))
-            return [msgspec.json.decode(record, type=Item) for record in records]
+            records = connection.scalars(query, rows_parameter(list(item_ids)))
+            return list(map(_ITEM.decode, records))
+
+    def all_items(self) -> list[Item]:
+        query = sa.select(items.c.record).order_by(items.c.item_id).limit(_PAGE)
+        found: list[Item] = []
+        with self._database.reading() as connection:
+            while page := connection.scalars(
+                query.where(items.c.item_id > (found[-1].item_id if found else ""))
+            ).all():
+                found += map(_ITEM.decode, page)
+        return found
 
     def titles(self, item_ids: Collection[str]) -> dict[str, str]:
         return {item.item_id: item.title for item in self.items(item_ids) if item.title}
 
-    def users(self) -> list[User]:
+    def users(self, user_ids: Sequence[str]) -> list[User]:
+        """Those that have a profile."""
         query = sa.select(users.c.user_id, users.c.attributes).where(
-            users.c.attributes.is_not(None)
+            self._dialect.among_rows(users.c.user_id), users.c.attributes.is_not(None)
         )
         with self._database.reading() as connection:
-            rows = connection.execute(query)
-            return [User(user_id, msgspec.json.decode(attributes)) for user_id, attributes in rows]
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value, order="deterministic").decode()
+            return [
+                User(user_id, msgspec.json.decode(attributes))
+                for start in range(0, len(user_ids), _PAGE)
+                for user_id, attributes in connection.execute(
+                    query, rows_parameter(user_ids[start : start + _PAGE])
+                )
+            ]

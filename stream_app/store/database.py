@@ -44,6 +44,11 @@ class Database:
             self.dialect.begin_writing(connection)
             yield connection
 
+    def write(self, statement: sa.Executable) -> int:
+        """In a transaction of its own. Returns the number of rows."""
+        with self.writing() as connection:
+            return connection.execute(statement).rowcount
+
     def revision(self) -> str | None:
         with self.reading() as connection:
             if not sa.inspect(connection).has_table(_VERSIONS.name):

@@ -21,6 +21,11 @@ def rows_parameter(rows: Sequence[object]) -> dict[str, str]:
     return {"rows": msgspec.json.encode(rows).decode()}
 
 
+def as_json(value: object) -> str:
+    """Equal values give equal text."""
+    return msgspec.json.encode(value, order="deterministic").decode()
+
+
 def fields_of(table: sa.Table, *names: str) -> Fields:
     return {name: table.c[name].type for name in names}
 

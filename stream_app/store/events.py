@@ -155,6 +155,31 @@ class EventStore:
         with self._database.reading() as connection:
             return connection.scalar(sa.select(sa.func.max(events.c.id))) or 0
 
+    def count_between(self, after: int, last: int, at_most: int) -> int:
+        """By arrival number, of which repeats use some up."""
+        arrived = sa.select(events.c.id).where(events.c.id.between(after + 1, last)).limit(at_most)
+        with self._database.reading() as connection:
+            return (
+                connection.scalar(sa.select(sa.func.count()).select_from(arrived.subquery())) or 0
+            )
+
+    def newest_timestamp(self) -> int:
+        newest = sa.select(sa.func.max(events.c.timestamp)).where(IS_ENGAGEMENT)
+        with self._database.reading() as connection:
+            return connection.scalar(newest) or 0
+
+    def recent_users(self, count: int) -> list[str]:
+        """By their last click, play or favourite, the latest first."""
+        moment = (events.c.timestamp, events.c.id)
+        query = sa.select(events.c.user_id, *moment).where(IS_ENGAGEMENT)
+        page = query = query.order_by(*map(sa.desc, moment)).limit(WINDOW_EVENTS)
+        found: dict[str, None] = {}
+        with self._database.reading() as connection:
+            while len(found) < count and (rows := connection.execute(page).all()):
+                found |= dict.fromkeys(row.user_id for row in rows)
+                page = query.where(sa.tuple_(*moment) < sa.tuple_(*rows[-1][1:]))
+        return list(found)[:count]
+
     def trending(self, now_ms: int) -> Trending:
         user_ids, item_ids, timestamps = self.columns(
             sa.select(events.c.user_id, events.c.item_id, events.c.timestamp)

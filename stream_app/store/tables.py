@@ -67,6 +67,8 @@ models = sa.Table(
     metadata,
     sa.Column("version", sa.Integer, primary_key=True),
     sa.Column("created_ms", sa.BigInteger, nullable=False),
+    sa.Column("state", sa.Text, nullable=False),
+    sa.Column("origin", sa.Text),  # JSON
     sa.Column("manifest", sa.Text),  # JSON; null until the whole bundle is in the model store
     sqlite_autoincrement=True,
 )
@@ -74,15 +76,48 @@ models = sa.Table(
 deployment = sa.Table(  # one row
     "deployment",
     metadata,
-    sa.Column("active", sa.Integer),
-    sa.Column("wanted", sa.Integer),  # differs from `active` while workers are switching
-    sa.Column("refusal", sa.Text),  # why the last promotion was undone
+    sa.Column("state", sa.Text, nullable=False),  # JSON
 )
 
 workers = sa.Table(
     "workers",
     metadata,
     sa.Column("name", _Id, primary_key=True),
-    sa.Column("version", sa.Integer),
+    sa.Column("plan", sa.BigInteger),
+    sa.Column("report", sa.Text, nullable=False),  # JSON
     sa.Column("seen_ms", sa.BigInteger, nullable=False),
+)
+
+audit = sa.Table(
+    "audit",
+    metadata,
+    sa.Column("id", _Serial, primary_key=True),
+    sa.Column("at_ms", sa.BigInteger, nullable=False),
+    sa.Column("actor", sa.Text, nullable=False),
+    sa.Column("action", sa.Text, nullable=False),
+    sa.Column("version", sa.Integer),
+    sa.Column("detail", sa.Text, nullable=False),
+    sqlite_autoincrement=True,
+)
+
+trainer = sa.Table(  # one row: the lease, and its holder's run
+    "trainer",
+    metadata,
+    sa.Column("holder", sa.Text),
+    sa.Column("expires_ms", sa.BigInteger, nullable=False),
+    sa.Column("started_ms", sa.BigInteger),
+    sa.Column("finished_ms", sa.BigInteger),
+    sa.Column("outcome", sa.Text),
+    sa.Column("reason", sa.Text),
+)
+
+quality = sa.Table(
+    "quality",
+    metadata,
+    sa.Column("plan", sa.BigInteger, primary_key=True),
+    sa.Column("arm", _Id, primary_key=True),
+    sa.Column("first_ms", sa.BigInteger, nullable=False),
+    sa.Column("last_ms", sa.BigInteger, nullable=False),
+    sa.Column("counts", sa.Text, nullable=False),  # JSON
+    sa.Column("listed", sa.LargeBinary, nullable=False),  # a compressed bit set of items
 )

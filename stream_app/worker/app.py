@@ -19,7 +19,7 @@ from stream_app.web.probes import serve_probes
 from stream_app.worker.agents import add_agents
 from stream_app.worker.context import Health, WorkerContext
 from stream_app.worker.event_path import EventPath
-from stream_app.worker.follower import POLL_SECONDS, Follower
+from stream_app.worker.follower import Follower
 
 log = structlog.get_logger(__name__)
 
@@ -51,7 +51,7 @@ async def _serve(settings: Settings) -> None:
         log.info("starting", worker=follower.name, http_port=port, brokers=settings.brokers)
         stack.push_async_callback(follower.leave)
         await follower.report()
-        await follower.follow_model()
+        await follower.follow_plan()
         gc.freeze()  # or every full collection walks all that the libraries imported
 
         app = _faust_app(context, follower, stack.enter_context(TemporaryDirectory()))
@@ -86,8 +86,8 @@ def _faust_app(context: WorkerContext, follower: Follower, scratch_folder: str) 
         stream_wait_empty=False,  # an unacknowledged record is simply read again
     )
     add_agents(app, context)
-    for timer in (follower.report, follower.follow_model, follower.follow_catalogue):
-        app.timer(POLL_SECONDS, name=timer.__name__, max_drift_correction=0)(timer)
+    for timer, seconds in follower.timers().items():
+        app.timer(seconds, name=timer.__name__, max_drift_correction=0)(timer)
     return app
 
 

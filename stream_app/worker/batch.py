@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from aiokafka import ConsumerRecord
 
 from engine.serving.cache import EncodingCache
-from engine.serving.recommender import Recommender
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
 from schemas.event import Event, EventType, decode_event
 from schemas.fields import wall_clock_ms
 from stream_app.kafka.publisher import Record, dead_letter_record, list_record
-from stream_app.store.events import EventStore
 from stream_app.worker import metrics
+from stream_app.worker.context import WorkerContext
 from stream_app.worker.histories import HistoryCache
 
 
@@ -23,14 +22,15 @@ class Lists:
     records: list[Record]
     revisions: dict[str, int]  # of the histories that they reflect
     strategies: Counter[str]
+    cache_hits: int
+    cache_misses: int
 
 
 class BatchProcessor:
-    def __init__(
-        self, store: EventStore, histories: HistoryCache, recommender: Recommender, list_size: int
-    ) -> None:
-        self._store, self._histories, self._recommender = store, histories, recommender
-        self._list_size = list_size
+    def __init__(self, context: WorkerContext) -> None:
+        self._store, self._histories = context.stores.events, context.histories
+        self._recommender, self._quality = context.recommender, context.quality
+        self._list_size = context.settings.list_size
 
     def process(
         self, records: Iterable[ConsumerRecord], overdue: Iterable[str]
@@ -44,6 +44,7 @@ class BatchProcessor:
         user_ids = list(dict.fromkeys([*overdue, *publishing]))
         revisions |= self._store.revisions([each for each in user_ids if each not in revisions])
         self._histories.follow(stored, revisions)
+        self._quality.judge(stored, self._histories.peek)
         lists = self._lists(user_ids)
 
         metrics.REPEATS.inc(len(storable) - len(stored))
@@ -60,12 +61,14 @@ class BatchProcessor:
         histories = self._histories.get(user_ids)
         lists = self._recommender.recommend(histories, self._list_size)
         _count_lookups("history", self._histories)
-        if model := self._recommender.model:
-            _count_lookups("encoding", model.cache)
+        self._quality.note(histories, lists)
+        lookups = [_count_lookups("encoding", model.cache) for model in self._recommender.models]
         return Lists(
             list(map(list_record, lists)),
             {history.user_id: history.revision for history in histories},
             Counter(each.strategy for each in lists),
+            sum(hits for hits, _ in lookups),
+            sum(misses for _, misses in lookups),
         )
 
 
@@ -82,7 +85,8 @@ def _decode(records: Iterable[ConsumerRecord]) -> tuple[list[Event], list[Record
     return events, dead_letters
 
 
-def _count_lookups(name: str, cache: HistoryCache | EncodingCache) -> None:
-    metrics.LOOKUPS.labels(name, "hit").inc(cache.hits)
-    metrics.LOOKUPS.labels(name, "miss").inc(cache.misses)
-    cache.hits = cache.misses = 0
+def _count_lookups(name: str, cache: HistoryCache | EncodingCache) -> tuple[int, int]:
+    hits, misses, cache.hits, cache.misses = cache.hits, cache.misses, 0, 0
+    metrics.LOOKUPS.labels(name, "hit").inc(hits)
+    metrics.LOOKUPS.labels(name, "miss").inc(misses)
+    return hits, misses

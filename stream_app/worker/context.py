@@ -12,7 +12,9 @@ from stream_app.serving import MEGABYTE, new_recommender
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.worker import metrics
+from stream_app.worker.activity import Activity
 from stream_app.worker.histories import HistoryCache
+from stream_app.worker.quality import LiveQuality
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -49,6 +51,7 @@ class WorkerContext:
         self.topics = Topics.of(settings)
         self.recommender: Recommender = new_recommender(settings, stores)
         self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))
+        self.quality, self.activity = LiveQuality(), Activity()
         self._batch_thread = ThreadPoolExecutor(1, "batch")
 
     async def between_batches(

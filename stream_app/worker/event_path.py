@@ -9,8 +9,11 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 from mode import Service
 
+from schemas.fields import wall_clock_ms
 from stream_app.kafka.clients import connected, new_consumer
+from stream_app.kafka.topics import worker_group
 from stream_app.worker import metrics
+from stream_app.worker.activity import BatchSummary
 from stream_app.worker.batch import BatchProcessor
 from stream_app.worker.context import WorkerContext
 
@@ -29,12 +32,7 @@ class EventPath(Service):
     def __init__(self, context: WorkerContext) -> None:
         super().__init__()
         self._context = context
-        self._processor = BatchProcessor(
-            context.stores.events,
-            context.histories,
-            context.recommender,
-            context.settings.list_size,
-        )
+        self._processor = BatchProcessor(context)
         self._overdue: list[str] = []
         self._next_offsets: dict[TopicPartition, int] = {}
         self._draining = False
@@ -49,9 +47,7 @@ class EventPath(Service):
     @Service.task
     async def _consume(self) -> None:
         settings, health = self._context.settings, self._context.health
-        client = new_consumer(
-            settings, *self._context.topics.events, group=f"{settings.namespace}.worker"
-        )
+        client = new_consumer(settings, *self._context.topics.events, group=worker_group(settings))
         async with self._idle, connected(client, settings) as consumer:
             health.consuming = True
             log.info("consuming", topics=list(self._context.topics.events))
@@ -86,6 +82,13 @@ class EventPath(Service):
         await context.publish_dead_letters(dead_letters)
         for strategy, count in lists.strategies.items():
             metrics.LISTS.labels(strategy).inc(count)
+        if records:
+            waited = max(0, wall_clock_ms() - min(record.timestamp for record in records))
+            context.activity.add(
+                BatchSummary(
+                    len(records), len(lists.records), waited, lists.cache_hits, lists.cache_misses
+                )
+            )
         # Ours may have landed after another worker's newer list, and compaction keeps the last.
         self._overdue = await context.between_batches(processor.outdated, lists.revisions)
 
@@ -95,8 +98,10 @@ class EventPath(Service):
         known = self._next_offsets | _next_offsets(batch)
         self._next_offsets = {part: known[part] for part in assigned if part in known}
         ends = ((consumer.highwater(part) or 0, at) for part, at in self._next_offsets.items())
-        metrics.LAG.set(sum(max(0, end - at) for end, at in ends))
-        metrics.PARTITIONS.set(len(assigned))
+        activity = self._context.activity
+        activity.lag, activity.partitions = sum(max(0, end - at) for end, at in ends), len(assigned)
+        metrics.LAG.set(activity.lag)
+        metrics.PARTITIONS.set(activity.partitions)
 
 
 def _next_offsets(batch: Batch) -> dict[TopicPartition, int]:

@@ -46,10 +46,12 @@ class HistoryCache:
             self._drop(next(iter(self._histories)))
         return histories
 
-    def snapshots(self, count: int) -> list[History]:
-        """Copies of the most recent histories, the latest last."""
-        latest = islice(reversed(self._histories.values()), count)
-        return [history.snapshot() for history in latest if history.has_tokens][::-1]
+    def peek(self, user_id: str) -> History | None:
+        return self._histories.get(user_id)
+
+    def latest(self, count: int) -> list[History]:
+        """The most recent first."""
+        return list(islice(reversed(self._histories.values()), count))
 
     def _keep(self, history: History) -> None:
         self._histories[history.user_id] = history

@@ -76,11 +76,11 @@ def test_item_statistics_ignore_an_examples_own_and_later_outcomes(trained):
     data = Dataset.of(trained.log)
     examples = task_examples(data, WINDOW_MS, NOW_MS, 0)
     original, middle = (
-        statistics_before(data, examples),
+        statistics_before(data, examples, examples),
         np.quantile(examples.order, 0.53),
     )
     examples.labels[examples.order >= middle, :3] = 1
-    changed = statistics_before(data, examples)
+    changed = statistics_before(data, examples, examples)
     early = examples.order <= np.sort(examples.order[examples.order >= middle])[0]
     np.testing.assert_array_equal(original[early], changed[early])
     assert not np.array_equal(original, changed)

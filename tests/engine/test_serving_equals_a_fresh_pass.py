@@ -113,11 +113,10 @@ def test_a_reloaded_history_keeps_its_encoding(trained):
     assert recommender.model.cache.misses == 1
 
 
-def test_a_user_warmed_from_a_snapshot_goes_on_from_it(trained):
+def test_a_warmed_user_is_no_miss(trained):
     recommender, users = recommender_of(trained.bundle), Users(3)
     users.add("a", 50)
-    snapshot = users.histories["a"].snapshot()
+    recommender.model.warm([users.histories["a"]])
     users.add("a", 3)
-    recommender.model.warm([snapshot])
     check(trained, recommender, users, "a")
     assert recommender.model.cache.misses == 0

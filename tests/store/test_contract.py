@@ -14,7 +14,7 @@ from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
 from stream_app.settings import Settings
-from stream_app.store import log_reader, registry, tables
+from stream_app.store import log_reader, tables
 from stream_app.store.database import Database
 from stream_app.worker.histories import HistoryCache
 
@@ -176,33 +176,29 @@ def test_the_log_is_read_whole_across_pages(stores, monkeypatch):
     stores.events.append(events[:10])
     stores.events.append(events)
     assert (
-        list(
-            log_reader.read_log(stores.database, silent, stores.events.last_arrival()).iter_events()
-        )
+        list(log_reader.read_log(stores, silent, stores.events.last_arrival()).iter_events())
         == events
     )
 
 
-def test_a_version_is_active_only_once_every_live_worker_serves_it(stores):
-    models = stores.registry
-    models.report("a", None)
-    models.report("b", None)
-    models.want(1)
-    models.report("a", 1)
-    models.settle()
-    assert models.deployment() == (None, 1, None)
-    with stores.database.writing() as connection:
-        silent_since = tables.workers.c.seen_ms - registry.WORKER_TIMEOUT_MS - 1
-        connection.execute(
-            tables.workers.update().where(tables.workers.c.name == "b").values(seen_ms=silent_since)
-        )
-    models.settle()
-    assert (models.deployment(), models.live_workers()) == ((1, 1, None), {"a": 1})
-    models.want(2)
-    models.refuse(2, "why")
-    assert models.deployment() == (1, 1, "why")
+def test_the_caps_keep_the_newest_events_and_users(stores, monkeypatch):
+    monkeypatch.setattr(log_reader, "_PAGE", 7)
+    day = 86_400_000
+    times = [n * 37 % 100 for n in range(100)]  # not in the order of arrival
+    stores.events.append([click(f"u{time // 10}", f"i{time}", time * day) for time in times])
+
+    def days(**caps):
+        log, arrivals = log_reader.read_capped_log(stores, silent, 100, log_reader.Caps(**caps))
+        assert [times[arrival - 1] * day for arrival in arrivals] == list(log.events["timestamp"])
+        return sorted(log.events["timestamp"] // day)
+
+    assert days(events=12) == list(range(88, 100))
+    assert days(days=4.5) == list(range(95, 100))
+    assert days(users=3) == days(users=3, events=31) == list(range(70, 100))
 
 
-def test_a_reserved_version_is_not_listed(stores):
-    assert [stores.registry.reserve(), stores.registry.reserve()] == [1, 2]
-    assert stores.registry.versions() == []
+def test_recent_users_come_latest_first_across_pages(stores, monkeypatch):
+    monkeypatch.setattr("stream_app.store.events.WINDOW_EVENTS", 4)
+    stores.events.append([click(f"u{n // 3}", f"i{n}", n // 2) for n in range(30)])
+    assert stores.events.recent_users(3) == ["u9", "u8", "u7"]
+    assert len(stores.events.recent_users(99)) == 10

@@ -1,56 +1,15 @@
 """`streamrec worker` on real Kafka and PostgreSQL."""
 
 import json
-import shutil
-import subprocess
-from collections import Counter
 
-import psycopg
 import pytest
-from confluent_kafka import Consumer, TopicPartition
 from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
 
 from schemas.event import EventType
+from tests.support.checks import assert_caught_up, committed, event, sql, until_last_list
 from tests.support.models import write_events
 from tests.support.servers import wait_until
-from tests.support.site import PROGRAM, assert_same_list
-
-
-def event(user, item, kind="click", **fields):
-    return {"user_id": user, "item_id": item, "type": kind, **fields}
-
-
-def committed(site, topic="events", group="worker"):
-    consumer = Consumer(
-        {"bootstrap.servers": site.settings["brokers"], "group.id": site.topic(group)}
-    )
-    partitions = consumer.committed(
-        [TopicPartition(site.topic(topic), n) for n in range(4)], timeout=20
-    )
-    consumer.close()
-    return sum(max(0, partition.offset) for partition in partitions)
-
-
-def sql(site, statement):
-    with psycopg.connect(site.settings["database_url"]) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
-
-
-def until_last_list(events):
-    """Without the impressions at the end of each user's events, which publish nothing."""
-    last = {each.user_id: n for n, each in enumerate(events) if each.type != EventType.IMPRESSION}
-    return [each for n, each in enumerate(events) if n <= last.get(each.user_id, -1)]
-
-
-def assert_caught_up(site, past, sent):
-    counts = Counter(each.user_id for each in past + sent)
-    wait_until(lambda: committed(site) >= len(sent), "the offsets")
-    lists = site.last_lists()
-    assert sql(site, "SELECT count(*) FROM events") == [(counts.total(),)]
-    for fresh in site.json("recommend", *{each.user_id for each in sent}):
-        assert fresh["sequence"] == counts[fresh["user_id"]]
-        assert_same_list(lists[fresh["user_id"]], fresh)
+from tests.support.site import assert_same_list
 
 
 def test_without_a_model_it_stores_serves_trending_and_stops_cleanly(cluster):
@@ -177,38 +136,6 @@ def test_a_refused_publish_exits_and_the_replay_publishes(cluster):
     assert (committed(cluster), sql(cluster, "SELECT count(*) FROM events")) == (0, [(1,)])
     cluster.start_worker()
     assert cluster.wait_for_sequences({"u": 1})["u"]["sequence"] == 1
-
-
-def test_promotion_swaps_under_load_and_a_refusal_keeps_the_old_model(cluster, trained):
-    trained.install(cluster, versions=3)
-    own_store = shutil.copytree(cluster.folder / "home/models", cluster.folder / "own-store")
-    (own_store / "3/items.hnsw").write_bytes(b"damaged")
-    worker = cluster.start_worker(model_store=own_store)
-    sent = until_last_list(trained.future)
-    command = [
-        PROGRAM,
-        "send",
-        write_events(cluster.folder / "events.jsonl", sent),
-        "--rate",
-        "600",
-    ]
-    with subprocess.Popen(command, env=cluster.environment()) as sender:
-        wait_until(lambda: worker.metric("streamrec_lists_total"), "the first lists")
-        cluster.run("model", "promote", 2)
-        assert worker.metric("streamrec_model_version") == 2
-        assert "items.hnsw does not match" in cluster.error("model", "promote", 3)
-    assert sender.returncode == 0
-    assert [row["workers"] for row in cluster.json("model", "list") if row["active"]] == [1]
-
-    wait_until(lambda: committed(cluster) == len(sent), "the offsets")
-    assert {each["model_version"] for each in cluster.consume("recommendations")} == {"1", "2"}
-    cluster.produce(
-        "events", [event(user, None, "refresh") for user in {each.user_id for each in sent}]
-    )
-    wait_until(
-        lambda: committed(cluster) == len(sent) + len({e.user_id for e in sent}), "the refreshes"
-    )
-    assert_caught_up(cluster, trained.past, sent)
 
 
 def test_a_worker_that_cannot_load_the_active_model_is_not_ready(cluster, trained):

@@ -7,6 +7,7 @@ revision = "0001"
 down_revision = None
 
 Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
+Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 
 def upgrade() -> None:
@@ -19,7 +20,7 @@ def upgrade() -> None:
     )
     op.create_table(
         "events",
-        sa.Column("id", sa.BigInteger().with_variant(sa.Integer(), "sqlite"), primary_key=True),
+        sa.Column("id", Serial, primary_key=True),
         sa.Column("timestamp", sa.BigInteger, nullable=False),
         sa.Column("watch_ms", sa.Integer),
         sa.Column("duration_ms", sa.Integer),
@@ -44,21 +45,48 @@ def upgrade() -> None:
         "models",
         sa.Column("version", sa.Integer, primary_key=True),
         sa.Column("created_ms", sa.BigInteger, nullable=False),
+        sa.Column("state", sa.Text, nullable=False),
+        sa.Column("origin", sa.Text),
         sa.Column("manifest", sa.Text),
         sqlite_autoincrement=True,
     )
-    op.create_table(
-        "deployment",
-        sa.Column("active", sa.Integer),
-        sa.Column("wanted", sa.Integer),
-        sa.Column("refusal", sa.Text),
-    )
-    op.execute("INSERT INTO deployment (active) VALUES (NULL)")
+    op.create_table("deployment", sa.Column("state", sa.Text, nullable=False))
+    op.execute("INSERT INTO deployment (state) VALUES ('{}')")
     op.create_table(
         "workers",
         sa.Column("name", Id, primary_key=True),
-        sa.Column("version", sa.Integer),
+        sa.Column("plan", sa.BigInteger),
+        sa.Column("report", sa.Text, nullable=False),
         sa.Column("seen_ms", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "audit",
+        sa.Column("id", Serial, primary_key=True),
+        sa.Column("at_ms", sa.BigInteger, nullable=False),
+        sa.Column("actor", sa.Text, nullable=False),
+        sa.Column("action", sa.Text, nullable=False),
+        sa.Column("version", sa.Integer),
+        sa.Column("detail", sa.Text, nullable=False),
+        sqlite_autoincrement=True,
+    )
+    op.create_table(
+        "trainer",
+        sa.Column("holder", sa.Text),
+        sa.Column("expires_ms", sa.BigInteger, nullable=False),
+        sa.Column("started_ms", sa.BigInteger),
+        sa.Column("finished_ms", sa.BigInteger),
+        sa.Column("outcome", sa.Text),
+        sa.Column("reason", sa.Text),
+    )
+    op.execute("INSERT INTO trainer (expires_ms) VALUES (0)")
+    op.create_table(
+        "quality",
+        sa.Column("plan", sa.BigInteger, primary_key=True),
+        sa.Column("arm", Id, primary_key=True),
+        sa.Column("first_ms", sa.BigInteger, nullable=False),
+        sa.Column("last_ms", sa.BigInteger, nullable=False),
+        sa.Column("counts", sa.Text, nullable=False),
+        sa.Column("listed", sa.LargeBinary, nullable=False),
     )
 
 

@@ -1,0 +1,139 @@
+"""Goes on from a trained model, at a cost that follows the new events and not the whole log."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+
+import numpy as np
+import torch
+from msgspec.structs import replace
+
+from engine.arrays import Flags, Ints
+from engine.config import Config
+from engine.log import Log
+from engine.runtime.bundle import Bundle
+from engine.runtime.export import Network, TrainedModel
+from engine.training.adaptation import adapted
+from engine.training.dataset import Dataset
+from engine.training.encoder_steps import EncoderSteps, Pace
+from engine.training.holdout import rows_of_random_users
+from engine.training.labels import TaskExamples, task_examples
+from engine.training.pipeline import dataset, finished_model, new_network
+from engine.training.progress import Progress, silent
+from engine.training.ranker_stage import fit_ranker
+from engine.training.windows import Spans, learnable_spans, random_windows, tails
+
+_MIN_BATCHES = 10  # of old events in an epoch, so that a few new ones cannot pull the model far
+_MIN_RANKER_EXAMPLES = 500
+_WARM_UP = 0.1
+
+
+class UnlikeParentError(Exception):
+    """The model's shape or the kind of log has changed, so the old weights do not fit."""
+
+
+def warm_start(
+    parent: Bundle,
+    log: Log,
+    known: Flags,
+    requested: Config,
+    now_ms: int,
+    progress: Progress = silent,
+    final: bool = False,
+) -> TrainedModel:
+    """`known` marks the log's rows that the parent has learned. A `final` fit leaves the ranker."""
+    if _shape(requested) != _shape(parent.manifest.config):
+        raise UnlikeParentError("the model has another shape")
+    progress("Preparing examples", 0)
+    data, facts = dataset(log), parent.manifest.facts
+    config = adapted(requested, data)
+    now_ms = min(now_ms, int(data.times.max()))
+    examples = task_examples(data, config.training.attribution_ms, now_ms, config.training.seed)
+    kind = (examples.given, examples.tasks, data.exclude_seen)
+    if not final and kind != (facts.scores_given, facts.tasks, facts.exclude_seen):
+        raise UnlikeParentError("the log has other kinds of labels")
+    network = new_network(data, config)
+    _inherit(network, parent, data)
+    cuts = data.cuts_after_last(known[data.arrivals])
+    progress("Preparing examples", 1)
+    # The ranker goes first, while the new events are still unseen by the encoder.
+    measured = {} if final else _refit_ranker(network, data, examples, cuts, config, progress)
+    _fit_encoder(network, data, cuts, config, progress)
+    model = finished_model(network, data, examples, config, facts.metrics | measured)
+    return model.with_facts(
+        requested=requested,
+        scores_given=facts.scores_given,
+        tasks=facts.tasks,
+        exclude_seen=facts.exclude_seen,
+    )
+
+
+def _shape(config: Config) -> object:
+    return config.model, config.gsu, config.ranker.width, config.ranker.heads
+
+
+def _inherit(network: Network, parent: Bundle, data: Dataset) -> None:
+    """Rows follow their names. A new item starts as the mean of rare ones, plus its content."""
+    weights = {name: torch.from_numpy(array) for name, array in parent.weights.items()}
+    old, new = parent.vocabulary.names, data.catalogue.vocabulary.names
+    own = network.state_dict()
+    for name, before, after in (
+        ("items.ids.weight", old.items, new.items),
+        ("items.labels.weight", old.labels, new.labels),
+        ("ranker.counts.attributes.weight", old.attributes, new.attributes),
+    ):
+        rows = torch.from_numpy(_old_rows(before, after)[: len(own[name])])
+        learned = weights[name]
+        start = learned[-max(1, len(learned) // 10) :].mean(0) if before is old.items else 0
+        inherited = (rows >= 0) & (rows < len(learned))
+        weights[name] = torch.where(inherited[:, None], learned[rows * inherited], start)
+    network.load_state_dict(weights | {"items.content": own["items.content"]})
+
+
+def _old_rows(before: Sequence[Hashable], after: Sequence[Hashable]) -> Ints:
+    row_of = {name: row for row, name in enumerate(before, 1)}
+    return np.array([0, *(row_of.get(name, -1) for name in after)])
+
+
+def _refit_ranker(
+    network: Network,
+    data: Dataset,
+    examples: TaskExamples,
+    cuts: Ints,
+    config: Config,
+    progress: Progress,
+) -> dict[str, float]:
+    limit, random = config.warm_start.ranker_examples, np.random.default_rng(config.training.seed)
+    new = data.predictable[
+        data.token_events[data.predictable] >= cuts[data.token_users[data.predictable]]
+    ]
+    learned = examples.take(examples.until >= cuts[examples.users])
+    if min(len(new), len(learned), limit) < _MIN_RANKER_EXAMPLES:
+        return {}
+    learned = learned.take(rows_of_random_users(learned.users, limit, random))
+    brief = replace(config, ranker=replace(config.ranker, max_epochs=2, max_examples=limit // 2))
+    return fit_ranker(network, data, examples, learned, cuts, new, brief, progress)
+
+
+def _fit_encoder(
+    network: Network, data: Dataset, cuts: Ints, config: Config, progress: Progress
+) -> None:
+    """On the new events, among windows of old ones that keep it from forgetting those."""
+    warm, window, ends = config.warm_start, config.model.window, data.token_starts[1:]
+    steps = EncoderSteps(network.items, network.encoder, data, config)
+    everything = learnable_spans(data, ends)
+    new = tails(data, everything, np.searchsorted(data.token_events, cuts), window)
+    replayed = max(warm.replay * new.tokens, _MIN_BATCHES * (config.training.batch_tokens or 0))
+
+    def pace(epoch: int, part: float) -> Pace:
+        done = (epoch + part) / warm.epochs
+        progress("Learning the new events", done)
+        rate = min((done + 0.01) / _WARM_UP, (1 - done) / (1 - _WARM_UP))
+        return Pace(warm.rate * rate, config.scheduled_sampling.rate)
+
+    for epoch in range(warm.epochs):
+        random = np.random.default_rng([config.training.seed, len(data.items), epoch])
+        old = random_windows(everything, window, random)
+        drawn = random.random(len(old.starts)) < replayed / old.tokens
+        spans = Spans(*(np.append(own, other[drawn]) for own, other in zip(new, old, strict=True)))
+        steps.epoch(spans, ends, random, partial(pace, epoch))
+    progress("Learning the new events", 1)

@@ -1,0 +1,105 @@
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from stream_app.cli import options
+from stream_app.cli.options import KAFKA, STORE, with_settings
+
+if TYPE_CHECKING:
+    from rich.console import RenderableType
+
+    from stream_app.report.status import Status
+    from stream_app.settings import Settings
+
+_REFRESH_SECONDS = 2
+
+
+@with_settings(*STORE, *KAFKA)
+def status(
+    settings: "Settings",
+    watch: Annotated[bool, typer.Option("--watch", help="Keep it current until Ctrl-C.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Show the workers, the backlog, the versions and the trainer's last run."""
+    from rich.console import Group
+    from rich.live import Live
+
+    from stream_app.cli.output import out, print_json, show
+    from stream_app.report.status import full_status
+    from stream_app.store.stores import Stores
+
+    stores = Stores(settings)
+    live = Live(console=out, auto_refresh=False)
+    try:
+        while True:
+            current = full_status(settings, stores)
+            if as_json:
+                print_json([current])
+            elif watch and out.is_terminal:
+                live.start()
+                live.update(Group(*_parts(current)), refresh=True)
+            else:
+                show(Group(*_parts(current)))
+            if not watch:
+                return
+            time.sleep(_REFRESH_SECONDS)
+    finally:
+        live.stop()
+
+
+def _parts(current: "Status") -> Iterator["RenderableType"]:
+    from stream_app.cli.output import printable, table, time_text
+
+    pinned = ", pinned against the trainer" if current.active.pinned else ""
+    yield f"Serving: {current.active}{pinned}"
+    if current.switching_to:
+        yield f"Switching to: {current.switching_to}"
+    if current.last_refusal:
+        yield printable(f"Last change undone by {current.last_refusal}")
+    if run := current.trainer:
+        reason = f": {run.reason}" if run.reason else ""
+        yield printable(f"Trainer: run of {time_text(run.started_ms)} UTC {run.outcome}{reason}")
+    else:
+        yield "Trainer: has never run"
+    if current.partitions:
+        worst = max(current.partitions, key=lambda each: each.lag)
+        lag = sum(each.lag for each in current.partitions)
+        most = f", most on {worst.topic}[{worst.partition}]: {worst.lag:,}" if lag else ""
+        yield f"Lag: {lag:,} records on {len(current.partitions)} partitions{most}"
+    for problem in current.problems:
+        yield printable(f"Problem: {problem}")
+    if current.workers:
+        yield ""
+        yield table(
+            None,
+            [
+                "worker",
+                "serving",
+                "back end",
+                "partitions",
+                "lag",
+                "events/s",
+                "lists/s",
+                "p50 ms",
+                "p99 ms",
+                "cache hits",
+            ],
+            (
+                (
+                    name,
+                    each.serving,
+                    each.backend,
+                    each.partitions,
+                    *map(_whole, (each.lag, each.events_per_second, each.lists_per_second)),
+                    *map(_whole, (each.median_ms, each.p99_ms)),
+                    None if each.cache_hit_rate is None else f"{each.cache_hit_rate:.0%}",
+                )
+                for name, each in current.workers.items()
+            ),
+        )
+
+
+def _whole(number: float | None) -> str | None:
+    return None if number is None else f"{number:,.0f}"

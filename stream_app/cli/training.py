@@ -1,0 +1,116 @@
+"""Commands that make models."""
+
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from schemas.errors import StreamrecError
+from stream_app.cli import options
+from stream_app.cli.options import STORE, assignments, with_settings
+
+if TYPE_CHECKING:
+    from stream_app.settings import Settings
+
+
+@with_settings(*STORE)
+def train(
+    settings: "Settings",
+    preset: options.PresetFlag = "default",
+    overrides: options.SetFlags = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Go on with an interrupted run.")
+    ] = False,
+    promote: Annotated[bool, typer.Option("--promote", help="Make it the active version.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Train on the store and register a new version."""
+    from engine.config import configure
+    from stream_app.cli.output import note, print_json, progress_bars
+    from stream_app.cli.swaps import rollout
+    from stream_app.store.stores import Stores
+
+    config = configure(preset, assignments(overrides, "--set"))
+    stores = Stores(settings)
+    from stream_app.training import train_version  # only now, since PyTorch takes seconds
+
+    with progress_bars() as progress:
+        version = train_version(settings.home, stores, config, progress, resume)
+    facts = stores.registry.version(version).manifest.facts
+    if promote:
+        rollout(stores).promote(version)
+    if as_json:
+        result = {"version": str(version), "promoted": promote}
+        print_json([result | {"tasks": facts.tasks, "metrics": facts.metrics}])
+        return
+    print(
+        f"Version {version}: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items."
+    )
+    print(f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.")
+    print("Validation:", ", ".join(f"{name} {value:g}" for name, value in facts.metrics.items()))
+    note(
+        f"Version {version} is active."
+        if promote
+        else f"To serve it: streamrec model promote {version}"
+    )
+
+
+@with_settings(*STORE, "log_level")
+def trainer(
+    settings: "Settings",
+    once: Annotated[bool, typer.Option("--once", help="One run, now.")] = False,
+    interval: Annotated[
+        str | None, typer.Option(help="Between runs, as in 30m, 6h or 1d.", show_default="1h")
+    ] = None,
+    cron: Annotated[str | None, typer.Option(help="Or a cron schedule, in UTC.")] = None,
+    min_new_events: Annotated[
+        int | None, typer.Option(help="Skip a run with fewer.", show_default="1000")
+    ] = None,
+    preset: Annotated[
+        Literal["quick", "default", "best"] | None,
+        typer.Option(help="Instead of the active model's settings."),
+    ] = None,
+    overrides: options.SetFlags = None,
+    afresh: Annotated[bool, typer.Option("--afresh", help="Do not warm-start.")] = False,
+    as_json: options.AsJson = False,
+) -> None:
+    """Retrain on a schedule, and promote each model that passes the gate."""
+    import signal
+    import sys
+
+    from engine.config import configure
+    from engine.training.progress import silent
+    from stream_app.cli.output import print_json, printable, progress_bars
+    from stream_app.settings import with_section
+    from stream_app.store.audit import process_name
+    from stream_app.store.stores import Stores
+
+    if interval and cron:
+        raise StreamrecError("give either --interval or --cron")
+    settings = with_section(
+        settings,
+        "trainer",
+        interval=interval,
+        cron="" if interval else cron,
+        min_new_events=min_new_events,
+        preset=preset,
+        overrides=settings.trainer.overrides | assignments(overrides, "--set"),
+        warm_start=False if afresh else None,
+    )
+    configure(
+        preset or "default", settings.trainer.overrides
+    )  # a mistake shows now, not in an hour
+    stores, name = Stores(settings), f"trainer {process_name()}"
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143 if once else 0))  # gives the lease back
+    from stream_app.trainer.run import Trainer
+    from stream_app.trainer.schedule import run_forever
+
+    if not once:
+        run_forever(Trainer(settings, stores, name, silent))
+    with progress_bars() as progress:
+        outcome, reason, version = Trainer(settings, stores, name, progress).run()
+    if as_json:
+        shown = {"outcome": outcome, "reason": reason, "promoted": outcome == "promoted"}
+        print_json([{"version": version and str(version)} | shown])
+    else:
+        subject = f" version {version}" if version else ""
+        print(printable(f"{outcome.capitalize()}{subject}: {reason}."))

@@ -1,0 +1,68 @@
+"""The live state of an installation, and why nothing is being served if so."""
+
+import asyncio
+from collections.abc import Iterator
+
+import msgspec
+from aiokafka.errors import KafkaError
+
+from schemas.errors import StreamrecError
+from stream_app.failures import explain
+from stream_app.kafka.lag import PartitionLag, partition_lags
+from stream_app.kafka.topics import Topics
+from stream_app.plan import Plan
+from stream_app.settings import Settings
+from stream_app.store.deployment import WorkerReport
+from stream_app.store.lease import Run
+from stream_app.store.stores import Stores
+
+_KAFKA_SECONDS = 5
+
+
+class Status(msgspec.Struct):
+    active: Plan
+    switching_to: Plan | None
+    last_refusal: str | None
+    workers: dict[str, WorkerReport]
+    partitions: list[PartitionLag] | None  # None if Kafka did not answer
+    trainer: Run | None  # the last
+    problems: list[str]
+
+
+def stored_status(stores: Stores) -> Status:
+    """All that the database knows."""
+    state, run = stores.deployments.current(), stores.lease.last_run()
+    workers = {name: report for name, (_, report) in stores.deployments.live_workers().items()}
+    switching_to = state.wanted if state.switching else None
+    status = Status(state.active, switching_to, state.refusal, workers, None, run, [])
+    if not workers:
+        status.problems.append("no worker is running: start `streamrec worker`")
+    elif not any(report.partitions or report.problem for report in workers.values()):
+        status.problems.append("no worker owns a partition of the events")
+    status.problems += [f"{name}: {each.problem}" for name, each in workers.items() if each.problem]
+    if state.active.version is None:
+        status.problems.append(
+            "no model is active, so lists are trending: `streamrec train --promote`"
+        )
+    return status
+
+
+def full_status(settings: Settings, stores: Stores) -> Status:
+    status = stored_status(stores)
+    try:
+        status.partitions = asyncio.run(asyncio.wait_for(partition_lags(settings), _KAFKA_SECONDS))
+        status.problems += _topic_problems(settings, status.partitions)
+    except TimeoutError:
+        status.problems.append(f"Kafka at {settings.brokers} did not answer in {_KAFKA_SECONDS} s")
+    except (StreamrecError, KafkaError) as error:
+        status.problems.append(explain(error) or "")
+    return status
+
+
+def _topic_problems(settings: Settings, partitions: list[PartitionLag]) -> Iterator[str]:
+    for topic in Topics.of(settings).events:
+        ends = [each.end for each in partitions if each.topic == topic]
+        if not ends:
+            yield f"the topic {topic} does not exist"
+        elif not any(ends):
+            yield f"no event has been sent to {topic}"

@@ -1,0 +1,55 @@
+"""Registered versions, each with the part that it plays now."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from stream_app.plan import Plan
+from stream_app.store.registry import Version
+from stream_app.store.stores import Stores
+
+
+class Summary(msgspec.Struct):
+    version: str
+    active: bool
+    role: str | None
+    workers: int
+    created_ms: int
+    events: int
+    items: int
+    metrics: dict[str, float]
+    parent: str | None
+    gate: str | None
+    gate_reason: str | None
+
+
+def summaries(stores: Stores, versions: Iterable[Version]) -> list[Summary]:
+    state = stores.deployments.current()
+    plans = {plan.number: plan.versions for plan in (state.active, state.wanted)}
+    served = [
+        plans.get(number or 0, []) for number, _ in stores.deployments.live_workers().values()
+    ]
+    return [
+        Summary(
+            str(number),
+            number == state.active.version,
+            "pruned" if pruned else _role(number, state.active),
+            sum(number in each for each in served),
+            created_ms,
+            manifest.facts.events,
+            manifest.facts.items,
+            manifest.facts.metrics,
+            str(origin.parent) if origin.parent else None,
+            origin.gate_reason and ("passed" if origin.passed_gate else "failed"),
+            origin.gate_reason,
+        )
+        for number, created_ms, pruned, origin, manifest in versions
+    ]
+
+
+def _role(number: int, plan: Plan) -> str | None:
+    if number == plan.version:
+        return "active, pinned" if plan.pinned else "active"
+    if number == plan.canary:
+        return f"canary, {plan.percent:g}%"
+    return "rollback target" if number in plan.earlier[:1] else None

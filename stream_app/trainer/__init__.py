@@ -1,0 +1,1 @@
+"""Retrains on a schedule, and promotes what passes the gate."""

@@ -1,0 +1,160 @@
+"""The registry, the deployment, the lease and the model store."""
+
+import threading
+import time
+
+import pytest
+from moto.server import ThreadedMotoServer
+
+from schemas.errors import StreamrecError
+from stream_app.plan import Plan
+from stream_app.promotion import Rollout, prune
+from stream_app.settings import Settings
+from stream_app.store import deployment, lease, tables
+from stream_app.store.deployment import WorkerReport
+from stream_app.store.quality import Tally
+from stream_app.store.registry import Origin
+from stream_app.store.stores import Stores
+
+
+def add(stores, trained, count=1):
+    for _ in range(count):
+        stores.bundles.add(trained.folder, trained.bundle.manifest, Origin("me"))
+
+
+def promote(stores, version):
+    return stores.deployments.want("me", "promote", lambda state: state.active.promoted(version))
+
+
+def age(stores, column, milliseconds, *conditions):
+    stores.database.write(
+        column.table.update().where(*conditions).values({column: column - milliseconds})
+    )
+
+
+def test_a_plan_is_active_only_once_every_live_worker_serves_it(stores, trained):
+    add(stores, trained, 2)
+    deployments, first = stores.deployments, promote(stores, 1)
+    deployments.report("a", first.number, WorkerReport())
+    deployments.report("b", 0, WorkerReport())
+    assert deployments.settle().active.version is None
+    age(
+        stores, tables.workers.c.seen_ms, deployment.WORKER_TIMEOUT_MS, tables.workers.c.name == "b"
+    )
+    assert deployments.settle().active == first
+    deployments.refuse(promote(stores, 2), "a", "why")
+    assert deployments.settle() == deployment.Deployment(first, first, "a: why")
+    assert [(entry.actor, entry.action, entry.version) for entry in stores.audit.entries(4)] == [
+        ("me", "promote", 1),
+        ("workers", "serve", 1),
+        ("me", "promote", 2),
+        ("a", "refuse", 2),
+    ]
+
+
+def test_rollbacks_go_ever_further_back_and_keep_a_holdout():
+    plan = Plan().promoted(1).with_canary("trending", 5).promoted(2).promoted(3).rolled_back()
+    assert (plan.version, plan.pinned, plan.canary) == (2, True, "trending")
+    assert (plan.rolled_back().version, plan.promoted(4).pinned) == (1, False)
+    with pytest.raises(StreamrecError, match="no earlier version"):
+        plan.rolled_back().rolled_back()
+    assert Plan().promoted(1).with_canary(2, 5).rolled_back().versions == [1]
+    assert Plan().promoted(1).with_canary(2, 5).promoted(2).versions == [2]
+
+
+def test_a_rollback_during_a_promotion_returns_to_what_was_active(stores, trained):
+    add(stores, trained, 3)
+    for version in (1, 2):
+        promote(stores, version)
+        stores.deployments.settle()
+    promote(stores, 3)
+    assert Rollout(stores).roll_back().version == 2
+
+
+def test_a_worker_that_never_switches_undoes_the_change(stores, trained, monkeypatch):
+    add(stores, trained)
+    stores.deployments.report("slow", 0, WorkerReport())
+    with pytest.raises(StreamrecError, match="slow did not switch in 0 s"):
+        Rollout(stores, timeout_seconds=0).promote(1)
+    assert stores.deployments.current().wanted == Plan()
+
+
+def test_pruning_spares_what_is_in_use_and_the_rollback_target(stores, trained, tmp_path):
+    add(stores, trained, 7)
+    for version in (1, 2, 3):
+        promote(stores, version)
+        stores.deployments.settle()
+    Rollout(stores).canary(4, 10)
+    assert prune(stores, "me", keep=1) == [1, 5, 6]
+    assert sorted(path.name for path in (tmp_path / "models").iterdir()) == list("2347")
+    assert [each.number for each in stores.registry.versions()] == [2, 3, 4, 7]
+    with pytest.raises(StreamrecError, match="version 5 has been pruned"):
+        promote(stores, 5)
+    assert Rollout(stores).roll_back().earlier == ()
+
+
+def test_a_broken_upload_is_never_listed_and_is_cleared_away(stores, trained, tmp_path):
+    (tmp_path / "models/1").mkdir(parents=True)  # another database's
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(StreamrecError, match="model store"):
+        stores.bundles.add(tmp_path / "empty", trained.bundle.manifest, Origin("me"))
+    prune(stores, "me", keep=1)
+    assert (stores.registry.versions(pruned=True), (tmp_path / "models/2").exists()) == ([], True)
+    age(stores, tables.models.c.created_ms, 7_200_000)
+    prune(stores, "me", keep=1)
+    assert [path.name for path in (tmp_path / "models").iterdir()] == ["1"]
+
+
+def test_bundles_live_in_s3_and_an_outage_is_named(trained, tmp_path, monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    for name, value in {
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "hush",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_MAX_ATTEMPTS": "1",
+    }.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
+    try:
+        stores = Stores(Settings(home=tmp_path, model_store="s3://bucket/models"))
+        add(stores, trained, 2)
+        assert Rollout(stores).promote(2).version == 2
+        assert prune(stores, "me", keep=1) == [1]
+        assert (stores.bundles.has(1), stores.bundles.has(2)) == (False, True)
+        assert not (tmp_path / "models").exists()
+    finally:
+        server.stop()
+    with pytest.raises(StreamrecError, match=r"cannot use the model store: .*connect"):
+        stores.bundles.load(2)
+
+
+def test_the_lease_stops_a_second_trainer_and_outlives_no_killed_one(stores, monkeypatch):
+    monkeypatch.setattr(lease, "_RENEW_SECONDS", 0.1)
+    with stores.lease.held("a"):
+        assert stores.lease.last_run().outcome == "running"
+        with pytest.raises(lease.LeaseHeldError, match="a is running"), stores.lease.held("b"):
+            pass
+    killed = {"expires_ms": stores.database.dialect.now_ms + 700}
+    stores.database.write(tables.trainer.update().values(killed))
+    started = time.monotonic()
+    with stores.lease.held("b"):
+        assert time.monotonic() - started > 0.6
+        with pytest.raises(StreamrecError, match="took the lease over"):
+            stores.lease.confirm("a")
+    assert stores.lease.last_run().outcome == "interrupted"
+
+
+def test_workers_quality_adds_up_and_counts_an_item_once(stores):
+    def report(start):
+        tally = Tally(listed={f"item-{n}" for n in range(start, start + 60_000)})
+        tally.counts[3] = [5, 1, 4, 2]
+        stores.quality.add({(7, "1"): tally, (7, "trending"): Tally(listed={"a"})})
+
+    workers = [threading.Thread(target=report, args=[start]) for start in (0, 20_000, 40_000)]
+    for action in (threading.Thread.start, threading.Thread.join):
+        list(map(action, workers))
+    ours, other = stores.quality.beside("1", plans=1)
+    assert ours.counts.sum(0).tolist() == [15, 3, 12, 6]
+    assert (ours.items_listed, other.items_listed) == (pytest.approx(100_000, rel=0.01), 1)

@@ -1,0 +1,47 @@
+"""What the worker's tests send, and how they look at the result."""
+
+from collections import Counter
+
+import psycopg
+from confluent_kafka import Consumer, TopicPartition
+
+from schemas.event import EventType
+from tests.support.servers import wait_until
+from tests.support.site import assert_same_list
+
+
+def event(user, item, kind="click", **fields):
+    return {"user_id": user, "item_id": item, "type": kind, **fields}
+
+
+def committed(site, topic="events", group="worker"):
+    consumer = Consumer(
+        {"bootstrap.servers": site.settings["brokers"], "group.id": site.topic(group)}
+    )
+    partitions = consumer.committed(
+        [TopicPartition(site.topic(topic), n) for n in range(4)], timeout=20
+    )
+    consumer.close()
+    return sum(max(0, partition.offset) for partition in partitions)
+
+
+def sql(site, statement):
+    with psycopg.connect(site.settings["database_url"]) as connection:
+        cursor = connection.execute(statement)
+        return cursor.fetchall() if cursor.description else None
+
+
+def until_last_list(events):
+    """Without the impressions at the end of each user's events, which publish nothing."""
+    last = {each.user_id: n for n, each in enumerate(events) if each.type != EventType.IMPRESSION}
+    return [each for n, each in enumerate(events) if n <= last.get(each.user_id, -1)]
+
+
+def assert_caught_up(site, past, sent):
+    counts = Counter(each.user_id for each in past + sent)
+    wait_until(lambda: committed(site) >= len(sent), "the offsets")
+    lists = site.last_lists()
+    assert sql(site, "SELECT count(*) FROM events") == [(counts.total(),)]
+    for fresh in site.json("recommend", *{each.user_id for each in sent}):
+        assert fresh["sequence"] == counts[fresh["user_id"]]
+        assert_same_list(lists[fresh["user_id"]], fresh)
