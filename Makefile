@@ -34,6 +34,6 @@ $(BIN)/uv:
 	touch .venv/.run $@
 
 # numba's cache does not notice a change in a module that a compiled loop imports.
-.venv/.loops: engine/features.py $(wildcard engine/serving/*.py) | $(BIN)/uv
+.venv/.loops: engine/features.py engine/loops.py $(wildcard engine/serving/*.py) | $(BIN)/uv
 	find engine -name '*.nb[ic]' -delete
 	touch $@

@@ -22,7 +22,7 @@ from engine.evaluation.report import evaluate
 from engine.evaluation.split import Split
 from engine.log import Log
 from engine.serving.model import ServedModel
-from engine.serving.policy import Policy
+from engine.serving.policy import Ask, Policy
 from engine.serving.recommender import Recommender
 from engine.serving.trending import Trending
 from engine.simulator import Population, simulate
@@ -128,8 +128,9 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     """Without the counted candidates, the GSU, the ESU and the heads."""
     model, lists, targets = recommender.model, [], tested_targets(split)
     for event in targets:
-        (encoding,), vectors = model.cache.update([split.history(split.data.users[event], event)])
-        (best,) = model.search.retrieval.candidates([encoding.state], vectors, 10)
+        history = split.history(split.data.users[event], event)
+        users, permits = model.cache.update([history]), model.shelf.permits([history], Ask(10))
+        (best,) = model.search.retrieval.candidates(users.addresses, users.vectors, permits, 10)
         lists.append(model.vocabulary.item_ids[best].tolist())
     wanted = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()
     return _ndcg(split.data.users[targets], lists, wanted)

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 from schemas.errors import InvalidRecordError
-from schemas.fields import Id, Number, Text, convert, decode, parse_duration, parse_id, parse_text
+from schemas.fields import Id, Number, Text, convert, parse_duration, parse_id, parse_text
 from schemas.limits import MAX_LABELS
 
 Labels = Annotated[list[Text | int], msgspec.Meta(max_length=MAX_LABELS)] | Text | int
@@ -92,15 +92,3 @@ def _parse_attribute(name: str, value: object) -> str:
     except msgspec.ValidationError as error:
         raise InvalidRecordError(f"{field}: {error}") from None
     return text.lower() if isinstance(value, bool) else text
-
-
-_ITEM_DECODER = msgspec.json.Decoder(ItemMessage)
-_USER_DECODER = msgspec.json.Decoder(dict[str, Any])
-
-
-def decode_item(payload: bytes | None) -> Item:
-    return Item.from_message(decode(_ITEM_DECODER, payload))
-
-
-def decode_user(payload: bytes | None) -> User:
-    return User.from_fields(decode(_USER_DECODER, payload))

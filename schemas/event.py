@@ -32,6 +32,7 @@ class EventType(IntEnum):
 
 
 _TYPES = {kind.label: kind for kind in EventType} | {"favorite": EventType.FAVOURITE}
+TYPE_NAMES = {name: kind.label for name, kind in _TYPES.items()}
 _TYPE_LABELS = ", ".join(kind.label for kind in EventType)
 
 

@@ -28,11 +28,15 @@ def wall_clock_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def check_size(payload: bytes) -> None:
+    if len(payload) > MAX_RECORD_BYTES:
+        raise InvalidRecordError(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+
+
 def decode(decoder: msgspec.json.Decoder[Message], payload: bytes | None) -> Message:
     if not payload:
         raise InvalidRecordError("the record is empty")
-    if len(payload) > MAX_RECORD_BYTES:
-        raise InvalidRecordError(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
+    check_size(payload)
     try:
         return decoder.decode(payload)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
@@ -69,15 +73,17 @@ def parse_key(key: bytes) -> str:
         raise InvalidRecordError(f"the key is not text: {error}") from None
 
 
-def parse_duration(value: Number | None, field: str) -> int | None:
+def parse_duration(value: Number | None, field: str, unit_ms: int = 1) -> int | None:
     if value is None:
         return None
     try:
-        number = float(value)
-    except (ValueError, OverflowError):
+        number = float(value) * unit_ms
+    except (TypeError, ValueError, OverflowError):
         raise InvalidRecordError(f"{field} is not a number: {value!r:.60}") from None
     if not 0 <= number <= MAX_DURATION_MS:
-        raise InvalidRecordError(f"{field} is not from 0 to {MAX_DURATION_MS}: {value!r:.60}")
+        raise InvalidRecordError(
+            f"{field} is not from 0 to {MAX_DURATION_MS // unit_ms}: {value!r:.60}"
+        )
     return round(number)
 
 

@@ -5,4 +5,6 @@ MAX_LABELS = 256  # categories of an item, attributes of a user
 MAX_DURATION_MS = 2**31 - 1
 MAX_FUTURE_MS = 24 * 3600 * 1000
 MAX_LIST_ITEMS = 1000
+MAX_QUEUE_ITEMS = 100
+MAX_HISTORY_EVENTS = 100_000  # of a user, that a list reflects
 DEAD_LETTER_PAYLOAD_BYTES = 16 * 1024

@@ -39,6 +39,9 @@ def configure_logging(level: str, library_level: int = logging.CRITICAL) -> None
             ],
         )
     )
-    logging.basicConfig(handlers=[handler], level=library_level, force=True)
+    handler.addFilter(
+        lambda each: each.levelno >= library_level or each.name.startswith("stream_app")
+    )
+    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("stream_app").setLevel(level.upper())

@@ -81,14 +81,20 @@ def stores(store_settings):
 @pytest.fixture
 def site(tmp_path):
     """On SQLite, without Kafka."""
-    return Site(tmp_path)
+    yield (alone := Site(tmp_path))
+    alone.close()
 
 
 @pytest.fixture
 def cluster(tmp_path, kafka, postgres_url):
     namespace = f"test-{secrets.token_hex(6)}"
     live = Site(
-        tmp_path, brokers=kafka, database_url=postgres_url, namespace=namespace, partitions=4
+        tmp_path,
+        brokers=kafka,
+        database_url=postgres_url,
+        namespace=namespace,
+        partitions=4,
+        diversity=0,  # a near tie would otherwise change more of a list than two places
     )
     yield live
     live.close()

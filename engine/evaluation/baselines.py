@@ -1,15 +1,19 @@
 """What a user would get without a model."""
 
+from itertools import islice
+
 import numpy as np
 
+from engine.arrays import Ints
 from engine.evaluation.split import Split
 from engine.features import FAVOURITE
+from engine.serving.catalogue import LiveCatalogue
+from engine.serving.fallback import permitted
 from engine.serving.history import History
-from engine.serving.policy import trending_list
-from engine.serving.retrieval import Retrieval
+from engine.serving.policy import Ask
+from engine.serving.retrieval import Permits
 from engine.serving.transitions import Transitions
 from engine.serving.trending import WINDOW_EVENTS, Trending
-from engine.serving.user_state import UserState
 from engine.training.successors import count_successors
 
 _REFRESHES = 50
@@ -21,7 +25,10 @@ class Baselines:
         self._exclude_seen = exclude_seen
         trained_on = data.take_ups[~split.is_test[data.token_events[data.take_ups]]]
         self._transitions = Transitions(*count_successors(data, trained_on))
-        self._rules = Retrieval(np.empty((data.item_count, 0), np.float32), None, exclude_seen)
+        self._permits, self._catalogue = (
+            Permits.without_rules(data.item_count, exclude_seen),
+            LiveCatalogue(),
+        )
 
         # In a split in time, trending moves on through the test, as a worker's does.
         live = split.name == "time"
@@ -34,13 +41,14 @@ class Baselines:
 
     def trending(self, history: History, event: int, k: int) -> list[str]:
         latest = max(0, int(np.searchsorted(self._moments, self._data.order[event], "right")) - 1)
-        items = trending_list(self._trendings[latest], history, frozenset(), self._exclude_seen, k)
-        return [item.item_id for item in items]
+        ranking = self._trendings[latest]
+        items = permitted(ranking, history, self._catalogue, self._exclude_seen, Ask(k))
+        return [item.item_id for item in islice(items, k)]
 
-    def co_visitation(self, state: UserState, trending: list[str], k: int) -> list[str]:
-        """The items that others took around the user's latest ones, filled up with trending."""
-        best = self._rules.best(state, *self._transitions.gather(state), k)
-        return list(dict.fromkeys([*self._data.catalogue.vocabulary.item_ids[best], *trending]))[:k]
+    def co_visitation(self, states: Ints, k: int) -> list[list[str]]:
+        """The items that others took around each user's latest ones."""
+        best = self._transitions.best(states, self._permits.of(np.zeros_like(states)), k)
+        return [list(filter(None, own)) for own in self._data.catalogue.vocabulary.item_ids[best]]
 
     def _trending_before(self, moment: int) -> Trending:
         data = self._data

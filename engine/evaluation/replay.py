@@ -12,11 +12,12 @@ from engine.evaluation.baselines import Baselines
 from engine.evaluation.split import Split
 from engine.serving.history import History
 from engine.serving.recommender import Recommender
+from engine.serving.user_state import lengths_of
 from engine.training.holdout import rows_of_random_users
 from engine.training.item_statistics import item_means
 from engine.training.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
-from engine.training.ranker_examples import states_before
+from engine.training.ranker_examples import moments_before
 from schemas.event import Event, EventType
 from schemas.recommendation import TASKS
 
@@ -50,11 +51,13 @@ def list_predictions(
                 baselines.trending(history, event, k),
             ]
         progress("Evaluating lists", len(rows) / len(targets))
-    lengths = []
-    for event, state in zip(targets.tolist(), states_before(data, targets), strict=True):
-        rows[event].append(baselines.co_visitation(state, rows[event][1], k))
-        lengths.append(state.length)
-
+    lengths = np.zeros(len(targets), np.int64)
+    for places, states in moments_before(data, targets):
+        lengths[places] = lengths_of(states)
+        for event, best in zip(
+            targets[places].tolist(), baselines.co_visitation(states, k), strict=True
+        ):
+            rows[event].append(list(dict.fromkeys(best + rows[event][1]))[:k])  # trending fills up
     context = pl.DataFrame(
         {
             "user": data.users[targets],

@@ -96,7 +96,7 @@ class StepAttention(_CacheFiller):
         keys = self.cache.index_select(0, self.first_rows + 2 * layer).to(key.dtype)
         values = self.cache.index_select(0, self.first_rows + 2 * layer + 1).to(key.dtype)
         logits = torch.cat(
-            [query @ keys.transpose(2, 3) + self.bias, query @ key.transpose(2, 3)], -1
+            [query @ keys.transpose(2, 3) + self.bias, (query * key).sum(-1, keepdim=True)], -1
         )
         earlier, own = torch.softmax(logits, -1).split([self.config.window, 1], -1)
         attended: Tensor = earlier @ values + own * value

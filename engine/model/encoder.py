@@ -7,7 +7,7 @@ from engine.config import ModelConfig
 from engine.features import GAP_BUCKETS, TOKEN_GAP, TOKEN_TYPE, TOKEN_TYPES
 from engine.model.attention import Attention
 from engine.model.dropout import SlicedDropout
-from engine.model.rotary import Rotary, rotate
+from engine.model.rotary import Rotary, Rotation
 
 
 class Block(nn.Module):
@@ -31,14 +31,16 @@ class Block(nn.Module):
         nn.init.zeros_(self.attention_out.weight)
         nn.init.zeros_(self.down.weight)
 
-    def forward(self, x: Tensor, rotation: Tensor, attention: Attention) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, rotation: Rotation, attention: Attention
+    ) -> tuple[Tensor, Rotation]:
         normed = self.attention_norm(x)
-        key = rotate(self._by_head(self.key(normed)), rotation)
+        key = self._by_head(rotation.apply(self.key(normed)))
         value = self._by_head(self.value(normed))
         if last := attention.outputs(self.layer):
-            x, normed, rotation = x[:, -last:], normed[:, -last:], rotation[:, :, -last:]
-        query = rotate(self._by_head(self.query(normed)), rotation) * self.config.head_width**-0.5
-        attended = attention(self.layer, query, key, value).transpose(1, 2).flatten(2)
+            x, normed, rotation = x[:, -last:], normed[:, -last:], rotation.last(last)
+        query = self._by_head(rotation.apply(self.query(normed))) * self.config.head_width**-0.5
+        attended = attention(self.layer, query, key, value).transpose(1, 2).reshape_as(x)
         gated = attended * torch.sigmoid(self.attention_gate(normed))
         x = x + self.dropout(self.attention_out(gated))
 

@@ -23,15 +23,16 @@ class ExactSearchUnit(nn.Module):
 
     def forward(
         self, candidates: Tensor, events: Tensor, contexts: Tensor, similarities: Tensor
-    ) -> Tensor:
-        """[batch, candidates, heads x width], from `events` [batch, candidates, events, width]."""
+    ) -> tuple[Tensor, Tensor]:
+        """From `events` [batch, candidates, events, width]: the result [batch, candidates,
+        heads x width] and the weights [batch, candidates, heads, events]."""
         events = events + nn.functional.embedding(contexts, self._context_table())
         queries = self.query(candidates).view(candidates.size(0), -1, self.heads, self.width)
-        logits = queries @ events.transpose(2, 3) + self.similarity_weight * similarities.unsqueeze(
-            2
+        logits = (
+            queries @ events.transpose(2, 3) + self.similarity_weight * similarities[:, :, None]
         )
-        attended: Tensor = torch.softmax(logits, -1) @ events
-        return attended.flatten(2)
+        weights = torch.softmax(logits, -1)
+        return (weights @ events).flatten(2), weights
 
     def _context_table(self) -> Tensor:
         """A row for each combination of the parts, after a first one for "no event"."""

@@ -10,6 +10,12 @@ from engine.model.attention import PrefillAttention, StepAttention
 from engine.model.encoder import Encoder
 from engine.model.ranker import Matches, Ranker, to_scores
 
+OUTPUTS = {
+    "prefill": ["vectors", "entries"],
+    "step": ["vectors", "entries"],
+    "rank": ["scores", "attention"],
+}
+
 
 class EncoderGraph(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
@@ -61,9 +67,9 @@ class RankGraph(nn.Module):
         item_vectors: Tensor,
         esu_vectors: Tensor,
         item_statistics: Tensor,
-    ) -> tuple[Tensor]:
+    ) -> tuple[Tensor, Tensor]:
         matches = Matches(match_items, match_contexts, match_similarities, signals)
-        next_logits, corrections = self.ranker.sequence(
+        next_logits, corrections, attention = self.ranker.sequence(
             user_vectors, counts, candidates, matches, item_vectors, esu_vectors
         )
         statistics = nn.functional.embedding(candidates, item_statistics)
@@ -71,7 +77,7 @@ class RankGraph(nn.Module):
         task_logits = (
             self.ranker.counts(counts, profiles, statistics, content_signals) + corrections
         )
-        return (to_scores(next_logits, task_logits),)
+        return to_scores(next_logits, task_logits), attention
 
 
 def serving_graphs(encoder: Encoder, ranker: Ranker) -> dict[str, nn.Module]:

@@ -119,15 +119,15 @@ class SequenceTower(nn.Module):
         matches: Matches,
         item_vectors: Tensor,
         esu_vectors: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """Next-item logits [batch, candidates + 1], the last for "none of them", and the
-        corrections to the task logits [batch, candidates, tasks]."""
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """Next-item logits [batch, candidates + 1], the last for "none of them", the corrections
+        to the task logits [batch, candidates, tasks], and the ESU's weights."""
         lookup = nn.functional.embedding
         user = user_vectors.unsqueeze(2)
-        affinity = (lookup(candidates, item_vectors) - self.centre) @ user
+        affinity = lookup(candidates, item_vectors) @ user - self.centre[None] @ user
         items = lookup(candidates, esu_vectors)
         events = lookup(matches.items, esu_vectors)
-        attended = self.esu(items, events, matches.contexts, matches.similarities)
+        attended, weights = self.esu(items, events, matches.contexts, matches.similarities)
         vectors = torch.cat([attended, items * self.user(user_vectors).unsqueeze(1)], -1)
         length = torch.log1p(counts[:, features.TAKE_UPS, None]) / 4
         signals = torch.cat([matches.signals, affinity / 2], -1)
@@ -142,7 +142,7 @@ class SequenceTower(nn.Module):
         padding = torch.where(candidates == features.UNKNOWN, MASKED, 0.0)
         affinity = affinity.squeeze(2)
         logits = affinity + correction.squeeze(2) + padding
-        return torch.cat([logits, self._elsewhere(affinity, padding, length)], 1), tasks
+        return torch.cat([logits, self._elsewhere(affinity, padding, length)], 1), tasks, weights
 
     def _elsewhere(self, affinity: Tensor, padding: Tensor, length: Tensor) -> Tensor:
         """Stands in for the rest of the catalogue, which serving never scores."""

@@ -1,9 +1,22 @@
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from engine.config import ModelConfig
+
+
+class Rotation(NamedTuple):
+    cosines: Tensor  # [batch, tokens, width]
+    sines: Tensor
+    swap: Tensor
+
+    def apply(self, x: Tensor) -> Tensor:
+        return x * self.cosines + (x @ self.swap) * self.sines
+
+    def last(self, tokens: int) -> "Rotation":
+        return Rotation(self.cosines[:, -tokens:], self.sines[:, -tokens:], self.swap)
 
 
 class Rotary(nn.Module):
@@ -13,7 +26,9 @@ class Rotary(nn.Module):
     period and no large angle is ever computed.
     """
 
-    table: Tensor
+    cosines: Tensor
+    sines: Tensor
+    swap: Tensor
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
@@ -23,14 +38,12 @@ class Rotary(nn.Module):
         turns = torch.round(frequencies * self.period / math.tau)
         angles = torch.outer(torch.arange(self.period), turns) * math.tau / self.period
         cos, sin = angles.cos().float(), angles.sin().float()
-        self.register_buffer("table", torch.cat([cos, cos, -sin, sin], -1), persistent=False)
+        for name, halves in (("cosines", [cos, cos]), ("sines", [-sin, sin])):
+            self.register_buffer(name, torch.cat(halves * config.heads, -1), persistent=False)
+        # Swapping each head's halves by a product is one operator in a graph, not a dozen.
+        swap = torch.block_diag(*[torch.eye(config.head_width).roll(pairs, 0)] * config.heads)
+        self.register_buffer("swap", swap, persistent=False)
 
-    def forward(self, positions: Tensor) -> Tensor:
-        """[batch, tokens] to the rotation that `rotate` takes: [batch, 1, tokens, 2 x head]."""
-        return nn.functional.embedding(positions % self.period, self.table).unsqueeze(1)
-
-
-def rotate(x: Tensor, rotation: Tensor) -> Tensor:
-    cos, sin = rotation.chunk(2, -1)
-    first, second = x.chunk(2, -1)
-    return x * cos + torch.cat([second, first], -1) * sin
+    def forward(self, positions: Tensor) -> Rotation:
+        places, lookup = positions % self.period, nn.functional.embedding
+        return Rotation(lookup(places, self.cosines), lookup(places, self.sines), self.swap)

@@ -3,13 +3,13 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import msgspec
 from safetensors.numpy import load_file
 
-from engine.arrays import Array, Floats, Ints
+from engine.arrays import Array
 from engine.config import Config
+from engine.runtime.tables import Tables
 from engine.serving.index import ItemIndex
 from engine.vocabulary import Names, Vocabulary
 from schemas.errors import StreamrecError
@@ -50,41 +50,6 @@ class Manifest(msgspec.Struct):
     config: Config
     facts: Facts
     checksums: dict[str, str]
-
-
-class SearchTables(NamedTuple):
-    """A row for each item, frozen at training."""
-
-    item_vectors: Floats
-    neighbours: Ints
-    neighbour_similarities: Ints
-    successors: Ints
-    successor_shares: Floats
-    content: Ints
-    label_shares: Floats  # a row for each label
-
-
-class RankTables(NamedTuple):
-    """The rank graph's inputs that stay the same, a row for each item."""
-
-    item_vectors: Floats
-    esu_vectors: Floats
-    item_statistics: Floats
-
-
-class Tables(NamedTuple):
-    search: SearchTables
-    rank: RankTables
-
-    @classmethod
-    def of(cls, arrays: dict[str, Array]) -> "Tables":
-        return cls(
-            SearchTables(*(arrays[name] for name in SearchTables._fields)),
-            RankTables(*(arrays[name] for name in RankTables._fields)),
-        )
-
-    def arrays(self) -> dict[str, Array]:
-        return self.search._asdict() | self.rank._asdict()
 
 
 @dataclass(frozen=True)

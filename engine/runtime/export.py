@@ -16,18 +16,18 @@ from engine.arrays import Array
 from engine.config import Config
 from engine.model.attention import FreshAttention
 from engine.model.encoder import Encoder
-from engine.model.graphs import serving_graphs
+from engine.model.graphs import OUTPUTS, serving_graphs
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime import bundle
 from engine.runtime.backend import RankInputs
-from engine.runtime.bundle import Facts, Manifest, RankTables, Tables
+from engine.runtime.bundle import Facts, Manifest
 from engine.runtime.probes import PROBE_USERS
+from engine.runtime.tables import RankTables, Tables
 from engine.serving.index import ItemIndex
 from engine.vocabulary import Names
 
 OPSET = 18
-_OUTPUTS = {"prefill": ["vectors", "entries"], "step": ["vectors", "entries"], "rank": ["scores"]}
 
 
 class Network(nn.Module):
@@ -62,7 +62,9 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables.arrays()))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
     (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
-    ItemIndex.build(model.tables.rank.item_vectors).save(folder / bundle.INDEX)
+    ItemIndex.build(model.tables.rank.item_vectors, torch.get_num_threads()).save(
+        folder / bundle.INDEX
+    )
 
     checksums = {name: bundle.checksum(folder / name) for name in bundle.FILES}
     manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
@@ -71,7 +73,7 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
 
 
 def _export(graph: str, module: nn.Module, inputs: dict[str, Array], folder: Path) -> None:
-    axes = {name: _dynamic_axes(graph, name) for name in [*inputs, *_OUTPUTS[graph]]}
+    axes = {name: _dynamic_axes(graph, name) for name in [*inputs, *OUTPUTS[graph]]}
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but needs under a second where the other needs 50.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -80,7 +82,7 @@ def _export(graph: str, module: nn.Module, inputs: dict[str, Array], folder: Pat
             tuple(_tensors(inputs).values()),
             folder / f"{graph}.onnx",
             input_names=list(inputs),
-            output_names=_OUTPUTS[graph],
+            output_names=OUTPUTS[graph],
             dynamic_axes=axes,
             opset_version=OPSET,
             dynamo=False,
@@ -92,7 +94,7 @@ def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
         return {0: "items"}
     if name == "cache":
         return {0: "cache_rows"}
-    if name.startswith("match_") or name in ("candidates", "signals", "scores"):
+    if name.startswith("match_") or name in ("candidates", "signals", *OUTPUTS["rank"]):
         return {0: "users", 1: "candidates"}
     if graph == "prefill" and name in ("tokens", "positions"):
         return {0: "users", 1: "tokens"}
@@ -149,7 +151,7 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
         random.random((*matches[:2], f.SIGNALS), np.float32),
     )._asdict()
     rank = serving_graphs(network.encoder, network.ranker)["rank"]
-    (scores,) = rank(**_tensors(inputs | model.tables.rank._asdict()))
+    scores, _ = rank(**_tensors(inputs | model.tables.rank._asdict()))
     return inputs | {
         "tokens": tokens,
         "positions": positions,

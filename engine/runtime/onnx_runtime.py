@@ -2,14 +2,19 @@ import numpy as np
 import onnxruntime
 
 from engine.arrays import Array, Floats, Ints
-from engine.runtime.backend import RankInputs
+from engine.runtime.backend import Ranked, RankInputs
 from engine.runtime.bundle import GRAPHS, Bundle
+from engine.runtime.tables import RankTables
 
 
 class OnnxRuntimeBackend:
     """The CPU back end. The cache and the tables are graph inputs, which are never copied."""
 
-    def __init__(self, bundle: Bundle, slots: int) -> None:
+    name = "onnxruntime"
+    users_at_once = 128
+    prefill_tokens = 512  # a run's activations then stay in the processor's cache
+
+    def __init__(self, bundle: Bundle, tables: RankTables, slots: int) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         # Shapes differ from run to run, and a plan would be kept for each.
@@ -20,7 +25,7 @@ class OnnxRuntimeBackend:
             )
             for graph in GRAPHS
         }
-        self._tables = bundle.tables.rank
+        self._tables = tables
         self._config = config = bundle.manifest.config.model
         self.slots = slots
         # Pages of a zeroed array take no memory until a slot is used.
@@ -34,10 +39,14 @@ class OnnxRuntimeBackend:
         cached: dict[str, Array] = {"slots": slots, "cache": self._cache_rows}
         return self._encode("step", tokens, positions, slots, cached)
 
-    def rank(self, inputs: RankInputs) -> Floats:
-        scores: Floats
-        (scores,) = self._sessions["rank"].run(None, inputs._asdict() | self._tables._asdict())
-        return scores
+    def rank(self, inputs: RankInputs) -> Ranked:
+        return Ranked(*self._sessions["rank"].run(None, inputs._asdict() | self._tables._asdict()))
+
+    def copy_slots(self, sources: Ints, targets: Ints) -> None:
+        self._cache[targets] = self._cache[sources]
+
+    def refresh_items(self, start: int) -> None:
+        """Each run reads the tables where they are."""
 
     def _encode(
         self, graph: str, tokens: Ints, positions: Ints, slots: Ints, feed: dict[str, Array]

@@ -18,7 +18,7 @@ def check_probes(backend: Backend, probes: dict[str, Array]) -> None:
     _compare("prefill", prefilled, probes["prefilled_vectors"])
     stepped = backend.step(tokens[:, -1:], positions[:, -1:], slots)
     _compare("step", stepped, probes["user_vectors"])
-    scores = backend.rank(RankInputs(*(probes[name] for name in RankInputs._fields)))
+    scores = backend.rank(RankInputs(*(probes[name] for name in RankInputs._fields))).scores
     _compare("rank", scores, probes["scores"])
 
 

@@ -5,30 +5,23 @@ that the user has taken. So its cost does not grow with the history.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from engine import features as f
-from engine.arrays import Floats, Ints, compiled
-from engine.serving.item_set import ABSENT, ITEM, LATEST_TOKEN, TIMES, find, may_hold
-from engine.serving.user_state import UserState
+from engine.arrays import Floats, Ints
+from engine.loops import compiled
+from engine.serving.item_set import ABSENT, LATEST_TOKEN, TIMES, find, may_hold
+from engine.serving.retrieval import holds
+from engine.serving.user_state import parts
 
-_SIMILARITY_STEPS = 255
-_NO_BITS = np.zeros(1, np.uint8)
+SIMILARITY_STEPS = 255
 _TYPES, _EVENT_AGES, _TIME_AGES = f.CONTEXT_SHAPE[1:]
 _HALF_HOUR, _DAY, _MONTH = 30, 24 * 60, 30 * 24 * 60
-
-
-def directions(item_vectors: Floats) -> Floats:
-    """Items are alike by the cosine of their vectors, measured from the catalogue's mean."""
-    centred = item_vectors - item_vectors[1:].mean(0)
-    unit: Floats = centred / np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-9)
-    return unit
-
-
-def as_bytes(cosines: Floats) -> Ints:
-    return np.asarray(np.round(cosines.clip(0, 1) * _SIMILARITY_STEPS), np.uint8)
+_AGE_OF = np.array([ago.bit_length() for ago in range(2 ** (_EVENT_AGES - 2) + 1)], np.uint8)
+_STRIDE = 32  # neighbours that are sifted at once
 
 
 class Related(NamedTuple):
@@ -36,137 +29,119 @@ class Related(NamedTuple):
 
     items: Ints  # [lists, items]
     similarities: Ints
-    list_of: Ints  # for each candidate
+    list_of: Ints  # [users, candidates]
 
 
-class NeighbourLists:
-    def __init__(self, neighbours: Ints, similarities: Ints) -> None:
-        self._lists = (neighbours, similarities)
-
-    def __call__(self, state: UserState, candidates: Ints) -> Related:
-        return Related(*self._lists, candidates)
+Relate = Callable[[Ints, Ints], Related]
+"""Takes the users' states and their candidates."""
 
 
-class ExactScan:
-    """Compares each candidate with all the user's items, so its cost grows with the history."""
+class Matches(NamedTuple):
+    items: Ints  # [users, candidates, events]
+    contexts: Ints
+    similarities: Floats
+    signals: Floats  # [users, candidates, MATCH_SIGNALS]
 
-    def __init__(self, item_vectors: Floats, events: int) -> None:
-        self._directions, self._events = directions(item_vectors), events
-
-    def __call__(self, state: UserState, candidates: Ints) -> Related:
-        taken = np.setdiff1d(state.table[:, ITEM], [f.UNKNOWN]).astype(np.int32)
-        cosines = self._directions[candidates] @ self._directions[taken].T
-        cosines[candidates[:, None] == taken] = -2
-        best = np.argsort(-cosines, axis=1, kind="stable")[:, : self._events]
-        items = np.where(taken[best] == candidates[:, None], f.UNKNOWN, taken[best])
-        similarities = as_bytes(np.take_along_axis(cosines, best, 1))
-        return Related(items, similarities, np.arange(len(candidates), dtype=np.int32))
+    @classmethod
+    def none(cls, candidates: Ints, events: int) -> "Matches":
+        shape = (*candidates.shape, events)
+        return cls(
+            np.zeros(shape, np.int32),
+            np.zeros(shape, np.int32),
+            np.zeros(shape, np.float32),
+            np.zeros((*candidates.shape, f.MATCH_SIGNALS), np.float32),
+        )
 
 
-class GeneralSearchUnit:
-    def __init__(self, related: NeighbourLists | ExactScan, searches: bool = True) -> None:
-        """One that does not search finds only the latest events."""
-        self._related, self._searches = related, searches
-
-    def search(
-        self,
-        state: UserState,
-        row: int,
-        candidates: Ints,
-        items: Ints,
-        contexts: Ints,
-        similarities: Floats,
-        signals: Floats,
-    ) -> None:
-        """Fills in one row of the arrays that follow `candidates`."""
-        user = (state.tokens, state.length, state.table, state.bits if self._searches else _NO_BITS)
-        related = self._related(state, candidates[row])
-        _search(*user, *related, candidates, row, items, contexts, similarities, signals)
+def search(states: Ints, candidates: Ints, related: Related | None, events: int) -> Matches:
+    """Without related items it finds only the latest events."""
+    matches = Matches.none(candidates, events)
+    if related:
+        lists, likeness, list_of = related
+        _match(states, candidates, lists, likeness, list_of, *matches)
+    _fill_up(states, matches.items, matches.contexts)
+    return matches
 
 
 @compiled
-def _context(tokens: Ints, length: int, token: int, relation: int) -> int:
-    events_ago, event_age = length - 1 - token, 0
-    while events_ago and event_age < _EVENT_AGES - 1:
-        events_ago, event_age = events_ago >> 1, event_age + 1
-    minutes = tokens[length - 1, f.TOKEN_MINUTE] - tokens[token, f.TOKEN_MINUTE]
+def _context(tokens: Ints, token: int, relation: int) -> int:
+    event_age = _AGE_OF[min(len(tokens) - 1 - token, len(_AGE_OF) - 1)]
+    minutes = tokens[-1, f.TOKEN_MINUTE] - tokens[token, f.TOKEN_MINUTE]
     time_age = int(minutes > _HALF_HOUR) + int(minutes > _DAY) + int(minutes > _MONTH)
     kind = relation * _TYPES + int(tokens[token, f.TOKEN_TYPE])
-    return 1 + (kind * _EVENT_AGES + event_age) * _TIME_AGES + time_age
+    return 1 + (kind * _EVENT_AGES + int(event_age)) * _TIME_AGES + time_age
 
 
 @compiled
-def _holds(items: Ints, count: int, item: int) -> bool:
-    held = False
-    for place in range(count):
-        held |= items[place] == item
-    return held
-
-
-@compiled
-def _recent(tokens: Ints, length: int, events: int) -> tuple[Ints, Ints]:
-    """The latest distinct items and their contexts."""
-    items, contexts = np.empty(events, np.int32), np.empty(events, np.int32)
-    found = 0
-    for token in range(length - 1, max(-1, length - 1 - 4 * events), -1):
-        if found < events and not _holds(items, found, tokens[token, f.TOKEN_ITEM]):
-            items[found] = tokens[token, f.TOKEN_ITEM]
-            contexts[found] = _context(tokens, length, token, f.RECENT)
-            found += 1
-    return items[:found], contexts[:found]
-
-
-@compiled
-def _search(
-    tokens: Ints,
-    length: int,
-    table: Ints,
-    bits: Ints,
+def _match(
+    states: Ints,
+    candidates: Ints,
     neighbours: Ints,
     neighbour_similarities: Ints,
     list_of: Ints,
-    candidates: Ints,
-    row: int,
     items: Ints,
     contexts: Ints,
     similarities: Floats,
     summary: Floats,
 ) -> None:
-    events = items.shape[2]
-    recent_items, recent_contexts = _recent(tokens, length, events)
-    for column in range(candidates.shape[1]):
-        candidate, own_list = candidates[row, column], list_of[column]
-        found, times, best, total, lately = 0, 0, 0.0, 0.0, 0.0
-        # The candidate itself stands before its first neighbour.
-        for rank in range(-1, neighbours.shape[1]):
-            item = neighbours[own_list, rank] if rank >= 0 else candidate
-            if not may_hold(bits, item):
-                continue
-            place = find(table, item)
-            if place == ABSENT:
-                continue
-            token = table[place, LATEST_TOKEN]
-            if rank < 0:
-                relation, similarity, times = f.ITSELF, 1.0, table[place, TIMES]
-            else:
-                relation = f.NEIGHBOUR
-                similarity = neighbour_similarities[own_list, rank] / _SIMILARITY_STEPS
-                best, total = max(best, similarity), total + similarity
-                lately += similarity / (length - token)
-            items[row, column, found] = item
-            contexts[row, column, found] = _context(tokens, length, token, relation)
-            similarities[row, column, found] = similarity
-            found += 1
-            if found == events:
-                break
-        signals = (math.log1p(times), found / events, 2 * best, total / 2, 2 * lately)
-        for signal in range(f.MATCH_SIGNALS):
-            summary[row, column, signal] = signals[signal]
+    events, ranks = items.shape[2], np.empty(_STRIDE + 1, np.int32)
+    for user in range(len(states)):
+        tokens, table, bits, _ = parts(states[user])
+        for column in range(candidates.shape[1]):
+            candidate, own = candidates[user, column], list_of[user, column]
+            found, best, total, lately = 0, 0.0, 0.0, 0.0
+            place = find(table, candidate) if may_hold(bits, candidate) else ABSENT
+            if place != ABSENT:
+                items[user, column, 0], similarities[user, column, 0] = candidate, 1
+                contexts[user, column, 0] = _context(tokens, table[place, LATEST_TOKEN], f.ITSELF)
+                summary[user, column, 0], found = math.log1p(table[place, TIMES]), 1
+            for start in range(0, neighbours.shape[1], _STRIDE):
+                if found == events:
+                    break
+                sifted, stride = 0, neighbours[own, start : start + _STRIDE]
+                for rank in range(len(stride)):  # without a branch, which would be mispredicted
+                    ranks[np.uint32(sifted)] = rank
+                    sifted += may_hold(bits, stride[rank])
+                for hit in range(sifted):
+                    item = stride[ranks[hit]]
+                    place = find(table, item) if found < events else ABSENT
+                    if place == ABSENT:
+                        continue
+                    token = table[place, LATEST_TOKEN]
+                    similarity = neighbour_similarities[own, start + ranks[hit]] / SIMILARITY_STEPS
+                    best, total = max(best, similarity), total + similarity
+                    lately += similarity / (len(tokens) - token)
+                    items[user, column, found], similarities[user, column, found] = item, similarity
+                    contexts[user, column, found] = _context(tokens, token, f.NEIGHBOUR)
+                    found += 1
+            for signal, value in enumerate((found / events, 2 * best, total / 2, 2 * lately)):
+                summary[user, column, 1 + signal] = value
 
-        # A short or sparse history has few matches, so the latest events fill up.
-        matched, own_items = found, items[row, column]
-        for recent in range(len(recent_items)):
-            if found < events and not _holds(own_items, matched, recent_items[recent]):
-                items[row, column, found] = recent_items[recent]
-                contexts[row, column, found] = recent_contexts[recent]
-                found += 1
+
+@compiled
+def _fill_up(states: Ints, items: Ints, contexts: Ints) -> None:
+    """A short or sparse history has few matches, so the latest distinct items follow them."""
+    events = items.shape[2]
+    recent_items, recent_contexts = np.empty(events, np.int32), np.empty(events, np.int32)
+    for user in range(len(states)):
+        tokens, recents = parts(states[user]).tokens, 0
+        for token in range(len(tokens) - 1, max(-1, len(tokens) - 1 - 4 * events), -1):
+            if recents < events and not holds(recent_items[:recents], tokens[token, f.TOKEN_ITEM]):
+                recent_items[recents] = tokens[token, f.TOKEN_ITEM]
+                recent_contexts[recents] = _context(tokens, token, f.RECENT)
+                recents += 1
+        for column in range(items.shape[1]):
+            matched = 0
+            for place in range(events):
+                matched += contexts[user, column, place] != 0
+            found = matched
+            for recent in range(recents):
+                if found == events:
+                    break
+                is_match = False
+                for place in range(matched):
+                    is_match |= items[user, column, place] == recent_items[recent]
+                if not is_match:
+                    items[user, column, found] = recent_items[recent]
+                    contexts[user, column, found] = recent_contexts[recent]
+                    found += 1

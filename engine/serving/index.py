@@ -1,4 +1,4 @@
-"""The catalogue's HNSW indexes: one for candidates, one for the GSU's neighbour lists."""
+"""An HNSW index of the catalogue."""
 
 from pathlib import Path
 
@@ -6,7 +6,6 @@ import hnswlib
 import numpy as np
 
 from engine.arrays import Floats, Ints
-from engine.serving.gsu import as_bytes, directions
 
 _LINKS = 16
 _BUILD_EFFORT = 100
@@ -20,10 +19,10 @@ class ItemIndex:
         self._index = index
 
     @classmethod
-    def build(cls, vectors: Floats) -> "ItemIndex":
+    def build(cls, vectors: Floats, threads_allowed: int) -> "ItemIndex":
         index = hnswlib.Index("ip", vectors.shape[1])
         index.init_index(len(vectors) - 1, M=_LINKS, ef_construction=_BUILD_EFFORT, random_seed=0)
-        threads = 1 if len(vectors) <= _REPRODUCIBLE_UP_TO else -1
+        threads = 1 if len(vectors) <= _REPRODUCIBLE_UP_TO else threads_allowed
         index.add_items(vectors[1:], np.arange(1, len(vectors)), num_threads=threads)
         return cls(index)
 
@@ -44,23 +43,3 @@ class ItemIndex:
         except RuntimeError:
             return None
         return items.astype(np.int32), 1 - distances
-
-
-def neighbour_lists(vectors: Floats, count: int) -> tuple[Ints, Ints]:
-    """Each item's most similar other items by cosine, and the similarities in bytes."""
-    unit = directions(vectors)
-    index = ItemIndex.build(unit)
-    neighbours = np.zeros((len(vectors), count), np.int32)
-    similarities = np.zeros((len(vectors), count), np.uint8)
-    for start in range(1, len(vectors), 4096):
-        queries = unit[start : start + 4096]
-        wanted = min(count + 1, len(vectors) - 1)
-        while (found := index.search(queries, wanted, threads=-1)) is None:
-            wanted //= 2
-        items, products = found
-        itself = items == np.arange(start, start + len(queries))[:, None]
-        others = np.argsort(itself, axis=1, kind="stable")[:, : wanted - 1]
-        block = np.s_[start : start + len(queries), : wanted - 1]
-        neighbours[block] = np.take_along_axis(items, others, 1)
-        similarities[block] = as_bytes(np.take_along_axis(products, others, 1))
-    return neighbours, similarities

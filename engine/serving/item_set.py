@@ -3,26 +3,21 @@
 Nearly every lookup is a miss, which the filter answers from a few cache lines.
 """
 
-import numpy as np
-
-from engine.arrays import Ints, compiled, power_of_two
+from engine.arrays import Ints, power_of_two
 from engine.features import UNKNOWN
+from engine.loops import compiled
 
-ITEM, LATEST_TOKEN, TIMES, DISLIKED = range(4)
+ITEM, LATEST_TOKEN, TIMES, BARRED = range(4)
 ABSENT = -1
 _FILTER_BITS_PER_ENTRY = 32
 
 
-def empty_item_set(capacity: int, catalogue_size: int) -> tuple[Ints, Ints]:
-    """The table and its filter. Neither ever fills up within the capacity."""
-    entries = power_of_two(min(capacity, catalogue_size) * 4 // 3 + 2)
-    bits = max(8, min(power_of_two(catalogue_size), _FILTER_BITS_PER_ENTRY * entries))
-    return np.zeros((entries, 4), np.int32), np.zeros(bits // 8, np.uint8)
-
-
-@compiled
-def may_hold(bits: Ints, item: int) -> bool:
-    return bool(bits[(item >> 3) & (len(bits) - 1)] >> (item & 7) & 1)
+def sizes(items: int, catalogue_size: int) -> tuple[int, int]:
+    """The table's entries and the filter's bytes, for up to so many distinct items."""
+    entries = power_of_two(items * 4 // 3 + 2)
+    return entries, max(
+        32, min(power_of_two(catalogue_size), _FILTER_BITS_PER_ENTRY * entries)
+    ) // 8
 
 
 @compiled
@@ -35,16 +30,24 @@ def _place(table: Ints, item: int) -> int:
 
 
 @compiled
+def may_hold(bits: Ints, item: int) -> int:
+    return int(bits[(item >> 3) & (len(bits) - 1)]) >> (item & 7) & 1
+
+
+@compiled
 def find(table: Ints, item: int) -> int:
     place = _place(table, item)
     return ABSENT if table[place, ITEM] == UNKNOWN else place
 
 
 @compiled
-def note(table: Ints, bits: Ints, item: int, token: int, take_up: bool, disliked: bool) -> None:
+def note(table: Ints, bits: Ints, item: int, token: int, take_up: bool, barred: bool) -> bool:
+    """Returns whether the item is new to the set."""
     bits[(item >> 3) & (len(bits) - 1)] |= 1 << (item & 7)
     place = _place(table, item)
+    added = table[place, ITEM] == UNKNOWN
     table[place, ITEM] = item
     table[place, LATEST_TOKEN] = token
     table[place, TIMES] += take_up
-    table[place, DISLIKED] |= disliked
+    table[place, BARRED] |= barred
+    return bool(added)

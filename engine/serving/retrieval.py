@@ -1,109 +1,144 @@
 """Candidates: the best items for a user's vector that the user may be shown."""
 
-from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Flags, Floats, Ints, compiled
+from engine.arrays import Flags, Floats, Ints
 from engine.features import TOKEN_ITEM, UNKNOWN
+from engine.loops import compiled
 from engine.serving.index import ItemIndex
-from engine.serving.item_set import ABSENT, DISLIKED, find, may_hold
-from engine.serving.user_state import UserState
+from engine.serving.item_set import ABSENT, BARRED, find, may_hold
+from engine.serving.user_state import parts
 
-_FETCHED_PER_CANDIDATE = 5  # makes up for excluded items and for the index's misses
+_FETCHED_PER_CANDIDATE = (3, 12, 48)  # make up for excluded items and for the index's misses
+_BLOCK = 32
+
+
+class Permits(NamedTuple):
+    """Whether a user may be shown an item, but for what their own history says."""
+
+    rule_of: Ints  # for each item
+    allowed: Flags  # [users, rules]
+    exclude_seen: bool
+
+    @classmethod
+    def without_rules(cls, items: int, exclude_seen: bool) -> "Permits":
+        """For one user."""
+        return cls(np.zeros(items, np.int32), np.ones((1, 1), np.bool_), exclude_seen)
+
+    def of(self, users: Ints | slice) -> "Permits":
+        return Permits(self.rule_of, self.allowed[users], self.exclude_seen)
 
 
 class Retrieval:
-    def __init__(self, item_vectors: Floats, index: ItemIndex | None, exclude_seen: bool) -> None:
+    def __init__(self, item_vectors: Floats, index: ItemIndex | None) -> None:
         """Without an index every item is scored, which is faster in a small catalogue."""
-        self._item_vectors, self._index, self._exclude_seen = item_vectors, index, exclude_seen
-        self._all_items = np.arange(len(item_vectors), dtype=np.int32)
-        self.ban(np.empty(0, np.int32))
+        self._item_vectors, self._index = item_vectors, index
+        self._all_items = np.arange(len(item_vectors), dtype=np.int32)[None]
 
-    def ban(self, items: Ints) -> None:
-        """Replaces the items that nobody is shown."""
-        banned = np.zeros(len(self._all_items), np.bool_)
-        banned[items] = banned[UNKNOWN] = True
-        self._banned = banned
-
-    def candidates(self, states: Sequence[UserState], vectors: Floats, count: int) -> Ints:
+    def candidates(self, states: Ints, vectors: Floats, permits: Permits, count: int) -> Ints:
         """[users, count], best first, padded where a user has too few items left."""
-        chosen = np.zeros((len(states), count), np.int32)
-        short = list(range(len(states)))
-        fetch = count * _FETCHED_PER_CANDIDATE
-        while short and self._index and fetch < len(self._all_items):
-            if (found := self._index.search(vectors[short], fetch)) is None:
+        if self._index is None:
+            return self._exact(states, vectors, permits, count)
+        chosen, short = np.zeros((len(states), count), np.int32), np.arange(len(states))
+        for factor in _FETCHED_PER_CANDIDATE:
+            if (found := self._index.search(vectors[short], factor * count)) is None:
                 break
-            short = [
-                row
-                for row, items, scores in zip(short, *found, strict=True)
-                if self._choose(states[row], items, scores, chosen[row]) < count
-            ]
-            fetch *= 4
-        if short:
-            for row, scores in zip(short, vectors[short] @ self._item_vectors.T, strict=True):
-                self._choose(states[row], self._all_items, scores, chosen[row])
+            chosen[short] = best_allowed(states[short], *permits.of(short), *found, count)
+            if not len(short := short[chosen[short, -1] == UNKNOWN]):
+                return chosen
+        for user in short[:, None]:  # one at a time, since a row of scores may take megabytes
+            chosen[user] = self._exact(states[user], vectors[user], permits.of(user), count)
         return chosen
 
-    def mix_in(
-        self, state: UserState, items: Ints, scores: Floats, count: int, candidates: Ints
-    ) -> None:
-        """Makes sure that the best few of other `items` are candidates, in place of the last."""
-        if count := min(count, len(candidates) // 2):
-            _mix_in(self.best(state, items, scores, count), candidates)
-
-    def best(self, state: UserState, items: Ints, scores: Floats, count: int) -> Ints:
-        chosen = np.zeros(count, np.int32)
-        return chosen[: self._choose(state, items, scores, chosen)]
-
-    def _choose(self, state: UserState, items: Ints, scores: Floats, chosen: Ints) -> int:
-        user = (state.tokens, state.length, state.table, state.bits)
-        return _best_allowed(*user, self._exclude_seen, self._banned, items, scores, chosen)
+    def _exact(self, states: Ints, vectors: Floats, permits: Permits, count: int) -> Ints:
+        scores = vectors @ self._item_vectors.T
+        return best_allowed(states, *permits, self._all_items, scores, count)
 
 
 @compiled
-def _best_allowed(
-    tokens: Ints,
-    length: int,
-    table: Ints,
-    bits: Ints,
+def best_allowed(
+    states: Ints,
+    rule_of: Ints,
+    allowed: Flags,
     exclude_seen: bool,
-    banned: Flags,
+    items: Ints,
+    scores: Floats,
+    count: int,
+) -> Ints:
+    """`items` has a row for each user, or one for all."""
+    chosen = np.zeros((len(states), count), np.int32)
+    for user in range(len(states)):
+        own = items[min(user, len(items) - 1)]
+        choose(states[user], rule_of, allowed[user], exclude_seen, own, scores[user], chosen[user])
+    return chosen
+
+
+@compiled
+def _beats(scores: Floats, bar: np.float32) -> bool:
+    """Without an early exit, so that it compiles to vector instructions."""
+    better = False
+    for column in range(len(scores)):
+        better |= scores[column] > bar
+    return better
+
+
+@compiled
+def choose(
+    state: int,
+    rule_of: Ints,
+    allowed: Flags,
+    exclude_seen: bool,
     items: Ints,
     scores: Floats,
     chosen: Ints,
 ) -> int:
-    current_item = tokens[length - 1, TOKEN_ITEM] if length else UNKNOWN
+    tokens, table, bits, _ = parts(state)
+    current_item = tokens[-1, TOKEN_ITEM] if len(tokens) else UNKNOWN
     count, found = len(chosen), 0
     best = np.empty(count, np.float32)
     bar = np.float32(-np.inf)
-    for column in range(len(scores)):
-        score = scores[column]
-        if not score > bar:
+    for start in range(0, len(scores), _BLOCK):
+        block = scores[start : start + _BLOCK]
+        if not _beats(block, bar):
             continue
-        item = items[column]
-        if banned[item] or item == current_item:
-            continue
-        if may_hold(bits, item):
-            entry = find(table, item)
-            if entry != ABSENT and (exclude_seen or table[entry, DISLIKED]):
+        for column in range(len(block)):
+            score = block[column]
+            if not score > bar:
                 continue
-        found = min(found + 1, count)
-        place = found - 1
-        while place and best[place - 1] < score:
-            best[place], chosen[place] = best[place - 1], chosen[place - 1]
-            place -= 1
-        best[place], chosen[place] = score, item
-        if found == count:
-            bar = best[count - 1]
+            item = items[start + column]
+            if item in (UNKNOWN, current_item) or not allowed[rule_of[item]]:
+                continue
+            if may_hold(bits, item):
+                entry = find(table, item)
+                if entry != ABSENT and (exclude_seen or table[entry, BARRED]):
+                    continue
+            found = min(found + 1, count)
+            place = found - 1
+            while place > 0 and best[place - 1] < score:
+                best[place], chosen[place] = best[place - 1], chosen[place - 1]
+                place -= 1
+            best[place], chosen[place] = score, item
+            if found == count:
+                bar = best[count - 1]
     return found
 
 
 @compiled
-def _mix_in(items: Ints, candidates: Ints) -> None:
+def holds(items: Ints, item: int) -> bool:
+    held = False
+    for place in range(len(items)):
+        held |= items[place] == item
+    return held
+
+
+@compiled
+def mix_in(items: Ints, candidates: Ints) -> None:
+    """Makes sure that the items are candidates, in place of the last."""
     last = len(candidates) - 1
     for item in items:
-        if item not in candidates:
-            while candidates[last] in items:
+        if not holds(candidates, item):
+            while holds(items, candidates[last]):
                 last -= 1
             candidates[last] = item

@@ -1,12 +1,12 @@
 """Which item follows which, counted. Embeddings blur the rare, exact steps that this keeps."""
 
-import math
-
 import numpy as np
 
-from engine.arrays import Floats, Ints, compiled
+from engine.arrays import Flags, Floats, Ints
 from engine.features import TOKEN_ITEM, TRANSITION_SIGNALS, UNKNOWN
-from engine.serving.user_state import UserState
+from engine.loops import compiled
+from engine.serving.retrieval import Permits, choose, mix_in
+from engine.serving.user_state import parts
 
 NEXT, NEAR = range(2)
 _RECENT_ITEMS = 8
@@ -18,29 +18,59 @@ class Transitions:
     def __init__(self, successors: Ints, shares: Floats) -> None:
         """For each item, the items that users took around it, and for each of those how often
         it came next and how often near: [items, successors] and [items, successors, 2]."""
-        most = _RECENT_ITEMS * successors.shape[1] + 1
         self._successors, self._shares = successors, shares
-        # Scratch: the items that follow one user's recent ones, and where each is among them.
-        self._items: Ints = np.zeros(most, np.int32)
-        self._sums: Floats = np.zeros((most, TRANSITION_SIGNALS), np.float32)
-        self._strengths: Floats = np.zeros(most, np.float32)
-        self._place_of: Ints = np.zeros(len(successors), np.int32)
+        self._place_of: Ints = np.zeros(len(successors), np.int16)  # scratch, left as it was found
 
-    def gather(self, state: UserState) -> tuple[Ints, Floats]:
-        """The items that follow the user's recent ones, and how strongly."""
-        scratch = (self._items, self._sums, self._strengths, self._place_of)
-        count = _gather(state.tokens, state.length, self._successors, self._shares, *scratch)
-        return self._items[1:count], self._strengths[1:count]
+    def describe(self, states: Ints, permits: Permits, added: int, candidates: Ints) -> Floats:
+        """The ranker's signals, after the strongest few followers have become candidates."""
+        tables = (self._successors, self._shares, self._place_of)
+        return np.log1p(_describe(states, *permits, *tables, added, candidates))
 
-    def describe(self, candidates: Ints, signals: Floats) -> None:
-        """Fills in the ranker's signals for the user who was gathered last."""
-        _describe(candidates, self._sums, self._place_of, signals)
+    def best(self, states: Ints, permits: Permits, count: int) -> Ints:
+        """[users, count], the strongest first."""
+        chosen = np.zeros((len(states), count), np.int32)
+        self.describe(states, permits, count, chosen)
+        return chosen[:, ::-1]
+
+
+@compiled
+def _describe(
+    states: Ints,
+    rule_of: Ints,
+    allowed: Flags,
+    exclude_seen: bool,
+    successors: Ints,
+    shares: Floats,
+    place_of: Ints,
+    added: int,
+    candidates: Ints,
+) -> Floats:
+    signals = np.zeros((len(states), candidates.shape[1], TRANSITION_SIGNALS), np.float32)
+    # The items that follow one user's recent ones. Place 0 stands for all others.
+    most = _RECENT_ITEMS * successors.shape[1] + 1
+    items, strengths = np.zeros(most, np.int32), np.zeros(most, np.float32)
+    sums, best = np.zeros((most, 8), np.float32), np.zeros(added, np.int32)
+    for user in range(len(states)):
+        tokens, own = parts(states[user]).tokens, candidates[user]
+        count = _gather(tokens, successors, shares, items, sums, strengths, place_of)
+        if added:
+            followers = (items[1:count], strengths[1:count])
+            found = choose(states[user], rule_of, allowed[user], exclude_seen, *followers, best)
+            mix_in(best[:found], own)
+        for column in range(len(own)):
+            place = place_of[own[column]] if own[column] < len(place_of) else 0
+            for signal in range(TRANSITION_SIGNALS):
+                signals[user, column, signal] = _SCALE * sums[place, signal]
+        for place in range(count):
+            place_of[items[place]] = strengths[place] = 0
+            for signal in range(8):
+                sums[place, signal] = 0
+    return signals
 
 
 @compiled
 def _gather(
     tokens: Ints,
-    length: int,
     successors: Ints,
     shares: Floats,
     items: Ints,
@@ -48,9 +78,7 @@ def _gather(
     strengths: Floats,
     place_of: Ints,
 ) -> int:
-    for item in items:
-        place_of[item] = 0
-    count, ago, weight = 1, 0, 1.0
+    length, count, ago, weight = len(tokens), 1, 0, np.float32(1)
     for token in range(length - 1, max(-1, length - 1 - 4 * _RECENT_ITEMS), -1):
         recent = tokens[token, TOKEN_ITEM]
         if token < length - 1 and recent == tokens[token + 1, TOKEN_ITEM]:
@@ -61,25 +89,15 @@ def _gather(
             item = successors[recent, rank]
             if item == UNKNOWN:
                 break
-            place = place_of[item]
-            if not place:
-                place, count = count, count + 1
-                place_of[item], items[place], strengths[place] = place, item, 0
-                sums[place] = 0
+            is_first = place_of[item] == 0  # as often as not, so a branch would be mispredicted
+            place = np.uint16(place_of[item] + is_first * count)
+            count += is_first
+            place_of[item], items[place] = place, item
             sums[place, column] += weight * shares[recent, rank, NEXT]
             sums[place, column + 1] += weight * shares[recent, rank, NEAR]
-            sums[place, -1] += 1 / _SCALE
+            sums[place, TRANSITION_SIGNALS - 1] += np.float32(1 / _SCALE)
             strengths[place] += weight * shares[recent, rank, NEAR]
-        ago, weight = ago + 1, weight * _DECAY
+        ago, weight = ago + 1, weight * np.float32(_DECAY)
         if ago == _RECENT_ITEMS:
             break
     return count
-
-
-@compiled
-def _describe(candidates: Ints, sums: Floats, place_of: Ints, signals: Floats) -> None:
-    for column in range(len(candidates)):
-        place = place_of[candidates[column]]
-        for signal in range(TRANSITION_SIGNALS):
-            share = sums[place, signal]
-            signals[column, signal] = math.log1p(_SCALE * share) if share else 0.0

@@ -1,6 +1,5 @@
 """Chooses a model's vocabulary and turns item content and profiles into indices."""
 
-import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -10,8 +9,8 @@ import polars as pl
 from engine.arrays import Floats, Ints
 from engine.features import MAX_ATTRIBUTES
 from engine.log import Log
-from engine.vocabulary import Names, Vocabulary
-from schemas.catalogue import Item, User
+from engine.vocabulary import Names, Vocabulary, content_labels
+from schemas.catalogue import User
 
 _MAX_LABELS_PER_ITEM = 12
 _MIN_USERS_PER_ATTRIBUTE = 20
@@ -35,18 +34,19 @@ class Catalogue:
         for item in sorted(log.items, key=lambda item: item.item_id):
             durations[item.item_id] = item.duration_ms or durations.get(item.item_id, 0)
 
-        labels_of = {item_id: _length_band(duration) for item_id, duration in durations.items()}
-        for item in log.items:
-            labels_of[item.item_id] += _labels(item)
+        records = {item.item_id: (item.creator, item.categories) for item in log.items}
+        labels_of = {
+            item_id: content_labels(duration, *records.get(item_id, (None, ())))
+            for item_id, duration in durations.items()
+        }
         uses = Counter(label for labels in labels_of.values() for label in labels)
         # A label that only one item has says no more than that item's id.
         labels = sorted(label for label, count in uses.items() if count > 1)
         vocabulary = Vocabulary(Names(list(durations), labels, _attributes(log.users)))
 
-        index_of = {label: index for index, label in enumerate(labels, 1)}
         content = np.zeros((len(vocabulary), _MAX_LABELS_PER_ITEM), np.int32)
         for row, names in zip(vocabulary.items(list(labels_of)), labels_of.values(), strict=True):
-            shared = [index_of[name] for name in names if name in index_of][:_MAX_LABELS_PER_ITEM]
+            shared = vocabulary.labels(names)[:_MAX_LABELS_PER_ITEM]
             content[row, : len(shared)] = shared
         widest = max(1, int(np.count_nonzero(content, axis=1).max()))
         return cls(
@@ -58,15 +58,6 @@ class Catalogue:
         uses = np.bincount(taken_items, minlength=len(self.content)) / len(taken_items)
         weights = np.repeat(uses, self.content.shape[1])
         return np.bincount(self.content.ravel(), weights).astype(np.float32)
-
-
-def _length_band(duration_ms: float) -> list[str]:
-    return [f"length:{int(math.log2(1 + duration_ms / 1000))}"] if duration_ms else []
-
-
-def _labels(item: Item) -> list[str]:
-    creator = [f"creator:{item.creator}"] if item.creator else []
-    return creator + [f"category:{category}" for category in dict.fromkeys(item.categories)]
 
 
 def _attributes(users: list[User]) -> list[tuple[str, str]]:

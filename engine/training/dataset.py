@@ -97,9 +97,10 @@ class Dataset:
         tokens = np.empty((len(self.token_events), f.TOKEN_MINUTE), np.int32)
         for user in range(self.user_count):
             state = self.empty_state(user)
-            self.advance(state, user, self.starts[user + 1])
+            events = slice(*self.starts[user : user + 2])
+            state.absorb(self.items[events], self.rows[events])
             own = slice(*self.token_starts[user : user + 2])
-            tokens[own] = state.tokens[: state.length, : f.TOKEN_MINUTE]
+            tokens[own] = state.tokens[:, : f.TOKEN_MINUTE]
         return tokens
 
     def cuts_after(self, earlier: Flags) -> Ints:
@@ -116,10 +117,6 @@ class Dataset:
 
     def empty_state(self, user: int) -> UserState:
         return UserState(int(self.starts[user + 1] - self.starts[user]), self.item_count)
-
-    def advance(self, state: UserState, user: int, until_event: int) -> None:
-        new = slice(self.starts[user] + state.absorbed, until_event)
-        state.absorb(self.items[new], self.rows[new])
 
     @cached_property
     def run_starts(self) -> Flags:

@@ -9,14 +9,16 @@ from engine.log import Log
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
-from engine.runtime.bundle import Facts, RankTables, Tables
+from engine.runtime.bundle import Facts
 from engine.runtime.export import Network, TrainedModel
+from engine.runtime.tables import RankTables, Tables
 from engine.training.adaptation import adapted
 from engine.training.checkpoint import Checkpoint
 from engine.training.dataset import Dataset
 from engine.training.encoder_fit import EncoderFit
 from engine.training.holdout import hold_out
 from engine.training.item_statistics import item_statistics
+from engine.training.label_profiles import label_profiles
 from engine.training.labels import TaskExamples, task_examples
 from engine.training.progress import Progress, silent
 from engine.training.ranker_stage import fit_ranker, search_tables
@@ -88,7 +90,11 @@ def finished_model(
         requested=config,
     )
     return TrainedModel(
-        config, facts, data.catalogue.vocabulary.names, network, Tables(search, rank)
+        config,
+        facts,
+        data.catalogue.vocabulary.names,
+        network,
+        Tables(search, rank, label_profiles(data, rank)),
     )
 
 

@@ -1,7 +1,6 @@
 """The ranker's inputs, made by replaying histories through serving's own state and search."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +10,19 @@ from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config
 from engine.model.encoder import Encoder
-from engine.runtime.bundle import SearchTables
+from engine.runtime.tables import SearchTables
 from engine.serving.content import ContentMatch
+from engine.serving.gsu import Matches
 from engine.serving.index import ItemIndex
+from engine.serving.retrieval import Permits
 from engine.serving.search import Found, Search
-from engine.serving.user_state import UserState
+from engine.serving.user_state import absorb_all, addresses, counts_of
 from engine.training.contexts import vectors_at
 from engine.training.dataset import Dataset
 from engine.training.item_statistics import statistics_before
 from engine.training.labels import TaskExamples
+
+_USERS_AT_ONCE = 256
 
 
 class CountsExamples(NamedTuple):
@@ -39,33 +42,49 @@ class SequenceExamples(NamedTuple):
     found: Found
 
 
-def states_before(data: Dataset, until: Ints) -> Iterator[UserState]:
-    """The user's state before each of some ascending events. It moves on when the next is taken."""
-    current = None
-    for user, event in zip(data.users[until].tolist(), until.tolist(), strict=True):
-        if user != current:
-            current, state = user, data.empty_state(user)
-        data.advance(state, user, event)
-        yield state
+def moments_before(data: Dataset, until: Ints) -> Iterator[tuple[Ints, Ints]]:
+    """Rows of ascending `until` with distinct users, and each user's state before that event.
+
+    The states move on when the next rows are taken.
+    """
+    firsts = np.flatnonzero(np.diff(data.users[until], prepend=-1))
+    ends = np.append(firsts[1:], len(until))
+    busiest_first = np.argsort(firsts - ends, kind="stable")
+    for start in range(0, len(firsts), _USERS_AT_ONCE):
+        chosen = busiest_first[start : start + _USERS_AT_ONCE]
+        rows, last = firsts[chosen], ends[chosen]
+        users = data.users[until[rows]]
+        held = list(map(data.empty_state, users.tolist()))
+        states, absorbed = addresses(held), data.starts[users]
+        while len(rows):
+            absorb_all(states, absorbed, until[rows], data.items, data.rows)
+            yield rows, states
+            more = rows + 1 < last
+            absorbed, rows, last, states = (
+                until[rows][more],
+                rows[more] + 1,
+                last[more],
+                states[more],
+            )
+
+
+def _blank(examples: int, candidates: int, events: int) -> Found:
+    chosen = np.zeros((examples, candidates), np.int32)
+    signals = np.zeros((*chosen.shape, f.SIGNALS), np.float32)
+    return Found(chosen, *Matches.none(chosen, events)[:3], signals)
 
 
 def counts_examples(
     data: Dataset, counted: TaskExamples, examples: TaskExamples, label_shares: Floats
 ) -> CountsExamples:
-    moments, firsts, moment_of = np.unique(examples.until, return_index=True, return_inverse=True)
-    bounds = pairwise([*firsts.tolist(), len(examples)])
-    counts = np.empty((len(moments), f.USER_COUNTS), np.float32)
+    counts = np.empty((len(examples), f.USER_COUNTS), np.float32)
     signals = np.zeros((len(examples), f.CONTENT_SIGNALS), np.float32)
     content = ContentMatch(data.catalogue.content, label_shares)
-    for row, (state, (start, end)) in enumerate(
-        zip(states_before(data, moments), bounds, strict=True)
-    ):
-        counts[row] = state.counts
-        content.describe(state, examples.items[start:end], signals[start:end])
+    for rows, states in moments_before(data, examples.until):
+        counts[rows] = counts_of(states)
+        signals[rows] = content.describe(states, examples.items[rows, None])[:, 0]
     profiles = data.profiles[examples.users]
-    return CountsExamples(
-        counts[moment_of], profiles, statistics_before(data, counted, examples), signals
-    )
+    return CountsExamples(counts, profiles, statistics_before(data, counted, examples), signals)
 
 
 class Replay:
@@ -75,24 +94,27 @@ class Replay:
         self._data, self._encoder, self._config = data, encoder, config
         self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.types.weight.device)
         indexed = config.retrieval.uses_index(data.item_count - 1)
-        index = ItemIndex.build(tables.item_vectors) if indexed else None
-        self._search = Search(tables, index, config, data.exclude_seen)
+        index = ItemIndex.build(tables.item_vectors, torch.get_num_threads()) if indexed else None
+        self._search = Search(tables, index, config)
 
     def before(self, until: Ints, items: Ints | None = None) -> SequenceExamples:
         """Before each event: its given item, or else the candidates that serving would retrieve."""
-        search, count = self._search, self._config.retrieval.candidates
-        vectors = self._vectors_before(until)
-        counts = np.empty((len(until), f.USER_COUNTS), np.float32)
-        found = search.blank(
-            np.zeros((len(until), count), np.int32) if items is None else items[:, None]
+        data, search, count = self._data, self._search, self._config.retrieval.candidates
+        vectors, counts = (
+            self._vectors_before(until),
+            np.empty((len(until), f.USER_COUNTS), np.float32),
         )
-        for row, state in enumerate(states_before(self._data, until)):
+        permits = Permits.without_rules(data.item_count, data.exclude_seen)
+        found = _blank(len(until), count if items is None else 1, self._config.gsu.events)
+        for rows, states in moments_before(data, until):
             if items is None:
-                found.candidates[row] = search.retrieval.candidates(
-                    [state], vectors[row, None], count
-                )
-            search.fill(found, row, state, add_counted=items is None)
-            counts[row] = state.counts
+                everyone = permits.of(np.zeros(len(rows), np.int64))
+                own = search.retrieve(states, vectors[rows], everyone, count)
+            else:
+                own = search.describe(states, items[rows, None])
+            for column, values in zip(found, own, strict=True):
+                column[rows] = values
+            counts[rows] = counts_of(states)
         return SequenceExamples(vectors, counts, found)
 
     def _vectors_before(self, until: Ints) -> Floats:

@@ -154,10 +154,10 @@ class SequenceFit:
                 torch.searchsorted(used, items),
             )
             table = table[used]
-        logits: tuple[Tensor, Tensor] = self._tower(
+        next_logits, corrections, _ = self._tower(
             vectors, counts, candidates, Matches(items, *found), table, self._tower.project(table)
         )
-        return logits
+        return next_logits, corrections
 
 
 def _fit(

@@ -8,12 +8,12 @@ import torch
 from engine.arrays import Flags, Ints
 from engine.config import Config
 from engine.features import TOKEN_ITEM
-from engine.runtime.bundle import SearchTables
 from engine.runtime.export import Network
-from engine.serving.index import neighbour_lists
+from engine.runtime.tables import SearchTables
 from engine.training.dataset import Dataset
 from engine.training.holdout import rows_of_random_users
 from engine.training.labels import TaskExamples
+from engine.training.neighbours import neighbour_lists
 from engine.training.progress import Progress
 from engine.training.ranker_examples import Replay, counts_examples
 from engine.training.ranker_fit import SequenceFit, fit_counts_tower

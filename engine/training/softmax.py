@@ -7,9 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from engine.arrays import Floats, Ints, compiled
+from engine.arrays import Floats, Ints
 from engine.config import TrainingConfig
 from engine.features import TOKEN_ITEM, UNKNOWN
+from engine.loops import compiled
 from engine.training.dataset import Dataset
 
 _LOGITS_AT_ONCE = 1_500_000  # a piece this large stays in a processor's cache

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from engine.arrays import Floats, Ints, compiled
+from engine.arrays import Floats, Ints
 from engine.features import TOKEN_ITEM
+from engine.loops import compiled
 from engine.serving.transitions import NEAR, NEXT
 from engine.training.dataset import Dataset
 

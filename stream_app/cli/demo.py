@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from stream_app.cli import options
-from stream_app.cli.options import assignments
+from stream_app.cli.options import read_options
 
 
 def demo(
@@ -21,7 +21,7 @@ def demo(
     date_order: options.DateOrderFlag = None,
 ) -> None:
     """Train, stream, hot-swap and measure, with an embedded broker and a throwaway database."""
-    from stream_app.cli.data import report_rejections
+    from stream_app.cli.imports import report_rejections
     from stream_app.cli.output import progress_bars
     from stream_app.demo.script import Script
     from stream_app.ingest.records import FileReader, ReadOptions
@@ -31,12 +31,8 @@ def demo(
     if events is None:
         script = Script.simulated()
     else:
-        reading = ReadOptions(
-            assignments(column, "--column"),
-            event_type,
-            0 if in_order else None,
-            encoding,
-            date_order,
+        reading = read_options(
+            None, column, event_type, 0 if in_order else None, encoding, date_order
         )
         with progress_bars() as progress:
             reader = FileReader(events, reading, lambda done: progress("Reading", done))

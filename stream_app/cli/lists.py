@@ -2,19 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from schemas.errors import StreamrecError
-from schemas.limits import MAX_LIST_ITEMS
+from schemas.limits import MAX_LIST_ITEMS, MAX_QUEUE_ITEMS
 from stream_app.cli import options
-from stream_app.cli.data import user_id_argument
-from stream_app.cli.options import KAFKA, STORE, assignments, with_settings
+from stream_app.cli.options import KAFKA, STORE, assignments, given_ids, with_settings
+from stream_app.ingest.chunks import chunks
 
 if TYPE_CHECKING:
-    from schemas.recommendation import Recommendation
+    from schemas.recommendation import Recommendation, ScoredItem
     from stream_app.settings import Settings
     from stream_app.store.stores import Stores
 
@@ -30,6 +29,17 @@ def recommend(
     k: Annotated[
         int | None, typer.Option("--k", min=1, max=MAX_LIST_ITEMS, help="Items in a list.")
     ] = None,
+    category: Annotated[
+        list[str] | None, typer.Option(help="Only items with one of these.")
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(help="An item to leave out.")] = None,
+    reasons: Annotated[
+        bool, typer.Option("--reasons", help="Add the events behind each item.")
+    ] = False,
+    queue: Annotated[
+        int | None,
+        typer.Option(min=0, max=MAX_QUEUE_ITEMS, help="Add a play-next queue of so many."),
+    ] = None,
     as_json: options.AsJson = False,
     publish: Annotated[
         bool, typer.Option("--publish", help="Also send the lists to Kafka.")
@@ -41,21 +51,22 @@ def recommend(
     from stream_app.cli.output import out, print_json, progress_bars
     from stream_app.kafka.commands import list_publisher
     from stream_app.republish import current_lists
-    from stream_app.serving import CurrentRecommender
+    from stream_app.serving import CurrentRecommender, usual_ask
     from stream_app.store.stores import Stores
 
     stores = Stores(settings)
     current = CurrentRecommender(_one_off(settings), stores)
+    ask = usual_ask(settings).refined(k, category or (), exclude or (), reasons or None, queue)
     with ExitStack() as stack:
-        send = stack.enter_context(list_publisher(settings)) if publish else None
+        send = stack.enter_context(list_publisher(settings, stores)) if publish else None
         bars = everyone and not out.is_terminal
         progress = stack.enter_context(progress_bars()) if bars else lambda stage, done: None
         pages = (
-            [list(dict.fromkeys(map(user_id_argument, users)))]
+            chunks(given_ids(users, None, "user"), _USERS_AT_ONCE)
             if users
             else _all_users(stores, progress)
         )
-        for lists in current_lists(stores, current, pages, k or settings.list_size, send):
+        for lists in current_lists(stores, current, pages, ask, send):
             if as_json or not out.is_terminal:
                 print_json(lists)
             else:
@@ -67,12 +78,12 @@ def republish_recent(settings: "Settings", stores: "Stores", users: int, rate: f
     from stream_app.cli.output import progress_bars
     from stream_app.kafka.commands import list_publisher
     from stream_app.republish import current_lists, paced
-    from stream_app.serving import CurrentRecommender
+    from stream_app.serving import CurrentRecommender, usual_ask
 
     recent, done = stores.events.recent_users(users), 0
     current = CurrentRecommender(_one_off(settings), stores)
-    with list_publisher(settings) as send, progress_bars() as progress:
-        for lists in current_lists(stores, current, paced(recent, rate), settings.list_size, send):
+    with list_publisher(settings, stores) as send, progress_bars() as progress:
+        for lists in current_lists(stores, current, paced(recent, rate), usual_ask(settings), send):
             progress("Republishing", (done := done + len(lists)) / len(recent))
     print(f"Republished {done:,} lists.")
 
@@ -91,23 +102,35 @@ def _print_list(stores: "Stores", recommendation: "Recommendation") -> None:
     from schemas.recommendation import TASKS
     from stream_app.cli.output import print_table
 
-    titles = stores.catalogue.titles([item.item_id for item in recommendation.items])
+    listed = [*recommendation.items, *(recommendation.queue or ())]
+    reasons = (each.item_id for item in listed for each in item.reasons or ())
+    titles = stores.catalogue.titles({*(item.item_id for item in listed), *reasons})
+
+    def row(item: "ScoredItem") -> list[object]:
+        because = (
+            f"{each.type}: {titles.get(each.item_id, each.item_id)}" for each in item.reasons or ()
+        )
+        return [
+            item.item_id,
+            titles.get(item.item_id),
+            *astuple(item)[1:-1],
+            "; ".join(because) or None,
+        ]
+
+    header = ["item", "title", "score", "next", *TASKS, "because of"]
     version = f" {recommendation.model_version}" if recommendation.strategy == "model" else ""
+    title = f"user {recommendation.user_id} after {recommendation.sequence:,} events"
     print_table(
-        f"user {recommendation.user_id} after {recommendation.sequence:,} events: "
-        f"{recommendation.strategy}{version}",
-        ["item", "title", "score", "next", *TASKS],
-        (
-            (item.item_id, titles.get(item.item_id), *astuple(item)[1:])
-            for item in recommendation.items
-        ),
+        f"{title}: {recommendation.strategy}{version}", header, map(row, recommendation.items)
     )
+    if recommendation.queue:
+        print_table("play next", header, map(row, recommendation.queue))
 
 
 @with_settings(*STORE, "backend")
 def score(
     settings: "Settings",
-    file: Annotated[Path, typer.Argument(help="Rows of user_id and item_id.")],
+    file: Annotated[str, typer.Argument(help="Rows of user_id and item_id.")],
     column: options.ColumnFlags = None,
     encoding: options.EncodingFlag = options.UTF_8,
     as_json: options.AsJson = False,
@@ -119,7 +142,6 @@ def score(
 
     from schemas.recommendation import TaskScores
     from stream_app.cli.output import out, print_json, print_table, progress_bars
-    from stream_app.ingest.importer import chunks
     from stream_app.ingest.records import FileReader, ReadOptions
     from stream_app.serving import CurrentRecommender
     from stream_app.store.stores import Stores
@@ -127,7 +149,7 @@ def score(
     reader = FileReader(file, ReadOptions(assignments(column, "--column"), encoding=encoding))
     pairs = list(reader.pairs())
     if reader.tally.rejected:  # or the lines printed would not match the file's
-        raise StreamrecError(f"{file}: {reader.tally.rejections[0]}")
+        raise StreamrecError(f"{file}: {reader.tally.first_rejection}")
     wanted = defaultdict(list)
     for user_id, item_id in pairs:
         wanted[user_id].append(item_id)

@@ -4,7 +4,23 @@ from typing import cast
 
 import typer
 
-from stream_app.cli import data, demo, evaluate, lists, models, status, streams, swaps, training
+from stream_app.cli import (
+    database,
+    dead_letters,
+    demo,
+    doctor,
+    evaluate,
+    imports,
+    items,
+    lists,
+    models,
+    status,
+    streams,
+    swaps,
+    training,
+    users,
+)
+from stream_app.cli.options import Command
 
 app = typer.Typer(
     help="Real-time recommendations from Kafka events.",
@@ -13,31 +29,56 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command("demo")(demo.demo)
-app.command("import")(data.import_files)
+app.command("import")(imports.import_files)
 app.command("train")(training.train)
 app.command("trainer")(training.trainer)
 app.command("evaluate")(evaluate.evaluate)
 app.command("recommend")(lists.recommend)
 app.command("score")(lists.score)
 app.command("worker")(streams.worker)
+app.command("serve")(streams.serve)
 app.command("send")(streams.send)
 app.command("tail")(streams.tail)
 app.command("status")(status.status)
-app.command("migrate")(data.migrate)
+app.command("doctor")(doctor.doctor)
+app.command("migrate")(database.migrate)
+app.command("expire")(database.expire)
 
-model = typer.Typer(
-    help="List model versions and choose the one that serves.", no_args_is_help=True
+
+def _group(name: str, text: str, commands: dict[str, Command]) -> None:
+    group = typer.Typer(help=text, no_args_is_help=True)
+    for each, command in commands.items():
+        group.command(each)(command)
+    app.add_typer(group, name=name)
+
+
+_group(
+    "model",
+    "List model versions and choose the one that serves.",
+    {
+        "list": models.list_versions,
+        "show": models.show,
+        "promote": swaps.promote,
+        "rollback": swaps.rollback,
+        "release": swaps.release,
+        "canary": swaps.canary,
+        "history": models.history,
+        "prune": swaps.prune,
+    },
 )
-model.command("list")(models.list_versions)
-model.command("show")(models.show)
-model.command("history")(models.history)
-for command in (swaps.promote, swaps.rollback, swaps.release, swaps.canary, swaps.prune):
-    model.command()(command)
-app.add_typer(model, name="model")
-
-user = typer.Typer(help="What is stored of a user.", no_args_is_help=True)
-user.command("show")(data.show_user)
-app.add_typer(user, name="user")
+_group(
+    "user", "Show or erase what is stored of a user.", {"show": users.show, "forget": users.forget}
+)
+_group(
+    "item",
+    "Take items down.",
+    {"block": items.block, "unblock": items.unblock, "blocked": items.blocked},
+)
+_group(
+    "dead-letters",
+    "Records that the worker refused.",
+    {"list": dead_letters.list_letters, "resend": dead_letters.resend},
+)
 
 
 def main() -> None:

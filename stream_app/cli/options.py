@@ -4,11 +4,15 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 from schemas.errors import StreamrecError
+
+if TYPE_CHECKING:
+    from stream_app.ingest.records import ReadOptions
+    from stream_app.settings import Settings
 
 Command = Callable[..., None]
 
@@ -18,9 +22,10 @@ _SETTING_FLAGS: dict[str, tuple[type, str]] = {
     "model_store": (str, "A folder or any fsspec URL."),
     "brokers": (str, "HOST:PORT, or several with commas."),
     "namespace": (str, "Prefix of the topics and group ids."),
-    "http_host": (str, "Address for the probes and metrics."),
-    "http_port": (int, "Port for the probes and metrics."),
-    "backend": (str, "auto or onnxruntime."),
+    "http_host": (str, "The address to listen on."),
+    "http_port": (int, "The port to listen on."),
+    "backend": (str, "auto, onnxruntime, tensorrt or torch."),
+    "start_from": (str, "For a new group: earliest, latest or a time."),
     "log_level": (str, "debug, info, warning or error."),
 }
 STORE = ("home", "database_url", "model_store")
@@ -52,6 +57,7 @@ RepublishFlag = Annotated[
 RecentUsersFlag = Annotated[int, typer.Option(min=1, help="How many users to republish.")]
 RepublishRateFlag = Annotated[float, typer.Option(min=0.1, help="Lists a second, at most.")]
 RECENT_USERS, REPUBLISH_RATE = 10_000, 500.0
+DryRunFlag = Annotated[bool, typer.Option("--dry-run", help="Only say what would happen.")]
 UTF_8 = "utf-8-sig"
 
 
@@ -63,6 +69,37 @@ def assignments(flags: Iterable[str] | None, flag: str) -> dict[str, str]:
             raise StreamrecError(f"{flag} takes NAME=VALUE, not {text!r}")
         pairs[name] = value
     return pairs
+
+
+def read_options(
+    settings: "Settings | None",
+    columns: list[str] | None,
+    event_type: str | None,
+    default_time_ms: int | None,
+    encoding: str,
+    date_order: Literal["dmy", "mdy"] | None,
+) -> "ReadOptions":
+    from stream_app.ingest.records import ReadOptions
+
+    mapping = settings.mapping.compiled() if settings and settings.mapping else None
+    chosen = assignments(columns, "--column")
+    return ReadOptions(chosen, event_type, default_time_ms, encoding, date_order, mapping)
+
+
+def given_ids(arguments: list[str] | None, file: Path | None, kind: str) -> list[str]:
+    """Each once."""
+    from schemas.fields import parse_id
+
+    try:
+        lines = file.read_text(UTF_8).split("\n") if file else []
+    except UnicodeDecodeError as error:
+        raise StreamrecError(f"{file} is not UTF-8 text: {error}") from None
+    if not (ids := [*(arguments or ()), *filter(None, map(str.strip, lines))]):
+        raise StreamrecError(f"give at least one {kind} id")
+    for text in ids:
+        if not text or text != text.encode(errors="replace").decode():
+            raise StreamrecError(f"{text!r} is no {kind} id")
+    return list(dict.fromkeys(parse_id(text, f"the {kind} id") for text in ids))
 
 
 def with_settings(*names: str) -> Callable[[Command], Command]:

@@ -75,7 +75,8 @@ def _parts(current: "Status") -> Iterator["RenderableType"]:
         yield table(
             None,
             [
-                "worker",
+                "process",
+                "role",
                 "serving",
                 "back end",
                 "partitions",
@@ -89,6 +90,7 @@ def _parts(current: "Status") -> Iterator["RenderableType"]:
             (
                 (
                     name,
+                    each.role,
                     each.serving,
                     each.backend,
                     each.partitions,

@@ -1,36 +1,50 @@
-"""Commands that talk to Kafka."""
+"""The long-running processes that serve, and the commands that feed and follow them."""
 
 from functools import partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from stream_app.cli import options
-from stream_app.cli.data import report_rejections
-from stream_app.cli.options import KAFKA, STORE, assignments, with_settings
+from stream_app.cli.imports import report_rejections
+from stream_app.cli.options import KAFKA, STORE, read_options, with_settings
 
 if TYPE_CHECKING:
     from stream_app.settings import Settings
 
 
-@with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "log_level")
+@with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "start_from", "log_level")
 def worker(settings: "Settings") -> None:
     """Store events from Kafka and publish a list for each, until SIGTERM."""
     import asyncio
     import logging
 
+    from stream_app.live.process import until_signal
     from stream_app.logs import configure_logging
     from stream_app.worker.app import run_worker
 
     configure_logging(settings.log_level, logging.WARNING)
-    asyncio.run(run_worker(settings))
+    asyncio.run(until_signal(run_worker(settings)))
+
+
+@with_settings(*STORE, "http_host", "http_port", "backend", "log_level")
+def serve(settings: "Settings") -> None:
+    """Answer GET /recommendations/USER and show the console, until SIGTERM."""
+    import asyncio
+    import logging
+
+    from stream_app.live.process import until_signal
+    from stream_app.logs import configure_logging
+    from stream_app.web.api import Api
+
+    configure_logging(settings.log_level, logging.WARNING)
+    asyncio.run(until_signal(Api(settings).run()))
 
 
 @with_settings(*KAFKA)
 def send(
     settings: "Settings",
-    file: Annotated[Path, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
+    file: Annotated[str, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
     rate: Annotated[float | None, typer.Option(min=0.001, help="Records a second.")] = None,
     kind: options.KindFlag = "events",
     column: options.ColumnFlags = None,
@@ -43,15 +57,13 @@ def send(
 
     from schemas.fields import wall_clock_ms
     from stream_app.cli.output import progress_bars
-    from stream_app.ingest.records import FileReader, ReadOptions
+    from stream_app.ingest.records import FileReader
     from stream_app.kafka import commands
     from stream_app.kafka.publisher import record
     from stream_app.kafka.topics import Topics
 
     topics = Topics.of(settings)
-    reading = ReadOptions(
-        assignments(column, "--column"), event_type, wall_clock_ms(), encoding, date_order
-    )
+    reading = read_options(settings, column, event_type, wall_clock_ms(), encoding, date_order)
     with progress_bars() as progress:
         reader = FileReader(file, reading, partial(progress, "Reading"))
         if kind == "items":

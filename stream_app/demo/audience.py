@@ -4,11 +4,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import msgspec
 from aiokafka import AIOKafkaConsumer
 
-from engine.serving.policy import trending_list
+from engine.serving.catalogue import LiveCatalogue
+from engine.serving.fallback import permitted
+from engine.serving.policy import Ask
+from engine.serving.trending import Trending
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
@@ -66,14 +70,16 @@ class Audience:
 
     def _judge(self, wave: Sequence[Move], exclude_seen: bool) -> None:
         """Against the list published before the move, and against trending at the same moment."""
-        trending = self._stores.events.trending(wall_clock_ms())
+        trending = Trending(*self._stores.events.latest_engagement(wall_clock_ms()))
         histories = self._stores.events.histories([move[0].user_id for move in wave])
         for move, history in zip(wave, histories, strict=True):
             taken = next(event for event in move if event.type is not EventType.IMPRESSION)
             if taken.type is EventType.DISLIKE:
                 continue
             ours = self.lists[history.user_id].items[:TOP]
-            popular = trending_list(trending, history, frozenset(), exclude_seen, TOP)
+            popular = islice(
+                permitted(trending, history, LiveCatalogue(), exclude_seen, Ask(TOP)), TOP
+            )
             self.results.judged += 1
             self.results.hits += any(item.item_id == taken.item_id for item in ours)
             self.results.trending_hits += any(item.item_id == taken.item_id for item in popular)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from dataclasses import field as default
 from typing import Literal
 
 from schemas.errors import StreamrecError
@@ -44,6 +45,7 @@ def _plain(name: str) -> str:
 class Columns:
     kind: Kind
     chosen: Mapping[str, str]  # a field, and the column's name or number that the user gave for it
+    paths: Mapping[str, Sequence[str]] = default(default_factory=dict)  # the mapping's, by field
 
     def __post_init__(self) -> None:
         fields = _SPELLINGS[self.kind]
@@ -66,14 +68,23 @@ class Columns:
         if all(field in self.numbered for field in self.required):
             return any(names.intersection(_SPELLINGS[self.kind][field]) for field in self.required)
         named = [field for field in self.required if field not in self.numbered]
-        return all(names.intersection(self._spellings(field)) for field in named)
+        return all(
+            names.intersection(self._spellings(field)) or self.mapped(field, cells)
+            for field in named
+        )
+
+    def mapped(self, field: str, names: Sequence[str]) -> dict[str, int]:
+        """The places of the columns that the mapping's paths for a field begin in."""
+        paths = () if field in self.chosen else self.paths.get(field, ())
+        starts = {start for path in paths for start in (path, path.partition(".")[0])}
+        return {name: place for place, name in enumerate(names) if name in starts}
 
     def locate(self, names: Sequence[str]) -> dict[str, int]:
         """The place of each field that is among `names`."""
         places = self.numbered
         plain = list(map(_plain, names))
         for field in dict.fromkeys([*self.chosen, *_SPELLINGS[self.kind]]):
-            if field in places:
+            if field in places or self.mapped(field, names):
                 continue
             own_name, *others = self._spellings(field)
             free = [place for place in range(len(names)) if place not in places.values()]
@@ -87,6 +98,12 @@ class Columns:
                 )
             if found:
                 places[field] = found[0]
+        for field in self.paths:
+            places |= {
+                name: place
+                for name, place in self.mapped(field, names).items()
+                if name not in self.chosen
+            }
         if self.kind == "users":
             for place, name in enumerate(names):
                 if place not in places.values() and name.strip():

@@ -1,33 +1,35 @@
 from collections import Counter
-from collections.abc import Iterable, Iterator
-from itertools import islice
-from typing import TypeVar
+from collections.abc import Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from schemas.event import Event, EventType
+from stream_app.ingest.chunks import chunks
 from stream_app.ingest.columns import Kind
 from stream_app.ingest.records import FileReader
 from stream_app.store.events import EventStore
 from stream_app.store.stores import Stores
 
-Element = TypeVar("Element")
-
 _ROWS_PER_TRANSACTION = 20_000
 
 
-def chunks(
-    elements: Iterable[Element], size: int = _ROWS_PER_TRANSACTION
-) -> Iterator[list[Element]]:
-    remaining = iter(elements)
-    while chunk := list(islice(remaining, size)):
-        yield chunk
+def _by_label(types: Counter[EventType]) -> Counter[str]:
+    return Counter({kind.label: count for kind, count in sorted(types.items())})
 
 
 def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
-    """How many of each type were new."""
+    """How many of each type were new. The database writes one chunk while the next is read."""
     stored: Counter[EventType] = Counter()
-    for chunk in chunks(events):
+
+    def write(chunk: list[Event]) -> None:
         stored.update(event.type for event in store.append(chunk).stored)
-    return Counter({kind.label: count for kind, count in sorted(stored.items())})
+
+    with ThreadPoolExecutor(1) as writer:
+        writing: Future[None] = writer.submit(write, [])
+        for chunk in chunks(events, _ROWS_PER_TRANSACTION):
+            writing.result()
+            writing = writer.submit(write, chunk)
+        writing.result()
+    return _by_label(stored)
 
 
 def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
@@ -35,5 +37,14 @@ def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
     if kind == "events":
         return store_events(stores.events, reader.events(refreshes=False))
     if kind == "items":
-        return Counter(items=sum(map(stores.catalogue.upsert_items, chunks(reader.items()))))
-    return Counter(users=sum(map(stores.catalogue.upsert_users, chunks(reader.users()))))
+        pages = chunks(reader.items(), _ROWS_PER_TRANSACTION)
+        return Counter(items=sum(map(stores.catalogue.upsert_items, pages)))
+    profiles = chunks(reader.users(), _ROWS_PER_TRANSACTION)
+    return Counter(users=sum(map(stores.catalogue.upsert_users, profiles)))
+
+
+def check_file(reader: FileReader, kind: Kind) -> Counter[str]:
+    """What is valid, without a store."""
+    if kind == "events":
+        return _by_label(Counter(event.type for event in reader.events(refreshes=False)))
+    return Counter({kind: sum(1 for _ in (reader.items() if kind == "items" else reader.users()))})

@@ -1,11 +1,10 @@
 """Turns a file's rows into events, items or users, by the same rules as records from Kafka."""
 
 import codecs
-import hashlib
 import re
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,14 +15,19 @@ from schemas.catalogue import Item, ItemMessage, User
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.event import Event, EventMessage, EventType
 from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
+from schemas.mapping import EventMapping, SkippedError
+from stream_app.ingest.chunks import chunks
 from stream_app.ingest.columns import Columns, Kind
 from stream_app.ingest.dates import DateOrder, DateReader
+from stream_app.ingest.files import File, one_file
 from stream_app.ingest.numbers import NumberReader
+from stream_app.ingest.occurrences import Occurrences
 from stream_app.ingest.sources import Fields, Source, open_source
+from stream_app.ingest.tally import Tally
 
 Record = TypeVar("Record")
 
-_SHOWN_REJECTIONS = 5
+_NUMBERED_AT_ONCE = 20_000
 _NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
 _DURATIONS = ("watch_ms", "duration_ms")
 _NULLABLE = ("timestamp", "event_id", *_DURATIONS)
@@ -41,35 +45,33 @@ class ReadOptions:
     default_time_ms: int | None = None  # for a file without times
     encoding: str = "utf-8-sig"
     date_order: DateOrder | None = None
-
-
-@dataclass
-class Tally:
-    valid: int = 0
-    numbered: int = 0  # events that equal an earlier row
-    rejected: int = 0
-    rejections: list[str] = field(default_factory=list)  # the first few
+    mapping: EventMapping | None = None
 
 
 class FileReader:
     def __init__(
-        self, path: Path, options: ReadOptions, progress: Callable[[float], None] = lambda _: None
+        self,
+        file: File | Path | str,
+        options: ReadOptions,
+        progress: Callable[[float], None] = lambda _: None,
     ) -> None:
         try:
             codecs.lookup(options.encoding)
         except LookupError:
             raise StreamrecError(f"unknown encoding {options.encoding!r}") from None
-        self.path, self._options, self._progress = path, options, progress
+        self.file = file if isinstance(file, File) else one_file(file)
+        self._options, self._progress = options, progress
         self.tally = Tally()
 
     def events(self, refreshes: bool = True) -> Iterator[Event]:
         options, now_ms = self._options, wall_clock_ms()
         dates = DateReader(options.date_order, partial(self._values, "events", ["timestamp"]))
-        occurrences: Counter[int] = Counter()
 
         def event(fields: Fields, line: int) -> Event:
             if options.type:
                 fields["type"] = options.type
+            if options.mapping:
+                fields = options.mapping.interpret(fields)
             if type(timestamp := fields.get("timestamp")) is str:
                 fields["timestamp"] = dates.read(timestamp, line)
             if options.default_time_ms is None and fields.get("timestamp") is None:
@@ -79,11 +81,14 @@ class FileReader:
             )
             if parsed.type is EventType.REFRESH and not refreshes:
                 raise InvalidRecordError("a refresh is never stored, so it can only be sent")
-            if parsed.event_id is None:
-                self._number(parsed, occurrences)
             return parsed
 
-        return self._read("events", event, self._check_event_columns)
+        with closing(Occurrences()) as occurrences:
+            for chunk in chunks(
+                self._read("events", event, self._check_event_columns), _NUMBERED_AT_ONCE
+            ):
+                self.tally.numbered += occurrences.number(chunk)
+                yield from chunk
 
     def items(self) -> Iterator[Item]:
         return self._read("items", _item)
@@ -106,10 +111,10 @@ class FileReader:
         parse: Callable[[Fields, int], Record],
         check: Callable[[Source], None] = lambda _: None,
     ) -> Iterator[Record]:
-        columns, tally = Columns(kind, self._options.columns), self.tally
+        tally = self.tally
         numbers = NumberReader(partial(self._values, kind, _DURATIONS))
         try:
-            with open_source(self.path, columns, self._options.encoding) as source:
+            with self._open(kind) as source:
                 check(source)
                 for line, fields in source.rows:
                     try:
@@ -117,18 +122,19 @@ class FileReader:
                             raise fields
                         record = parse(_tidied(fields, numbers, line), line)
                     except InvalidRecordError as cause:
-                        tally.rejected += 1
-                        if len(tally.rejections) < _SHOWN_REJECTIONS:
-                            tally.rejections.append(f"line {line}: {cause}")
+                        tally.reject(line, str(cause))
+                        continue
+                    except SkippedError as name:
+                        tally.skip(str(name))
                         continue
                     tally.valid += 1
                     if not tally.valid % 4096:
                         self._progress(source.done(line))
                     yield record
             if tally.rejected and not tally.valid:
-                raise StreamrecError(f"no row is valid; {tally.rejections[0]}")
+                raise StreamrecError(f"no row is valid; {tally.first_rejection}")
         except StreamrecError as error:
-            raise StreamrecError(f"{self.path}: {error}") from None
+            raise StreamrecError(f"{self.file}: {error}") from None
         self._progress(1)
 
     def _check_event_columns(self, source: Source) -> None:
@@ -147,19 +153,22 @@ class FileReader:
 
     def _values(self, kind: Kind, names: Sequence[str]) -> Iterator[object]:
         """A second pass over the file, for what one row leaves ambiguous."""
-        columns = Columns(kind, self._options.columns)
-        with open_source(self.path, columns, self._options.encoding) as source:
+        with self._open(kind) as source:
             for _, row in source.rows:
                 yield from map(row.get, names) if isinstance(row, dict) else ()
 
-    def _number(self, event: Event, occurrences: Counter[int]) -> None:
-        """Two plays in a date-only export are two events, so a repeated row gets an id."""
-        key = hash((event.user_id, event.item_id, event.type, event.timestamp))
-        occurrences[key] = occurrence = occurrences.get(key, 0) + 1
-        if occurrence > 1:
-            digest = hashlib.blake2b(event.natural_key.encode(), digest_size=10).hexdigest()
-            event.event_id = f"occurrence-{occurrence}-{digest}"
-            self.tally.numbered += 1
+    @contextmanager
+    def _open(self, kind: Kind) -> Iterator[Source]:
+        mapping = self._options.mapping if kind == "events" else None
+        columns = Columns(kind, self._options.columns, mapping.paths if mapping else {})
+        with open_source(self.file, columns, self._options.encoding) as source:
+            if mapping:
+                rows = (
+                    (n, mapping.find(row) if isinstance(row, dict) else row)
+                    for n, row in source.rows
+                )
+                source = replace(source, rows=rows, fields=None)
+            yield source
 
 
 class _Pair(msgspec.Struct):

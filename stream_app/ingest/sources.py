@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -17,6 +17,7 @@ from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.fields import decode
 from schemas.limits import MAX_RECORD_BYTES
 from stream_app.ingest.columns import Columns
+from stream_app.ingest.files import File
 
 Fields = dict[str, Any]
 Row = tuple[int, Fields | InvalidRecordError]  # with its line, or its number in Parquet
@@ -35,23 +36,18 @@ class Source:
 
 
 @contextmanager
-def open_source(path: Path, columns: Columns, encoding: str) -> Iterator[Source]:
-    suffix = path.suffix.lower()
-    if suffix in (".xlsx", ".xls", ".ods", ".gz", ".zip", ".zst", ".bz2"):
-        raise StreamrecError(f"{suffix} files are not read: use CSV, TSV, JSON Lines or Parquet")
-    with path.open("rb") as raw:
-        if not raw.seekable():
-            raise StreamrecError("a pipe cannot be read: save it to a file first")
-        size = max(1, path.stat().st_size)
+def open_source(file: File, columns: Columns, encoding: str) -> Iterator[Source]:
+    with file.open() as (content, suffix, done):
         try:
             if suffix in (".parquet", ".pq"):
-                yield _parquet(path, columns)
+                with file.on_disk(content) as path:
+                    yield _parquet(path, columns)
                 return
-            text = io.TextIOWrapper(raw, encoding, newline="")
+            lines = _bounded_lines(io.TextIOWrapper(content, encoding, newline=""))
             if suffix in (".jsonl", ".ndjson", ".json"):
-                yield Source(_json_lines(text, columns), None, lambda _: raw.tell() / size)
+                yield Source(_json_lines(lines, columns), None, lambda _: done())
             else:
-                yield Source(*_delimited(text, columns), lambda _: raw.tell() / size)
+                yield Source(*_delimited(lines, columns), lambda _: done())
         except UnicodeError as error:
             raise StreamrecError(
                 f"it is not {encoding.removesuffix('-sig')} text ({error}): "
@@ -61,10 +57,20 @@ def open_source(path: Path, columns: Columns, encoding: str) -> Iterator[Source]
             raise StreamrecError(f"it cannot be read as Parquet: {error}") from None
 
 
+def _bounded_lines(text: TextIO) -> Iterator[str]:
+    """A line that is too long becomes just as much as shows that."""
+    while line := text.readline(MAX_RECORD_BYTES + 2):
+        if len(rest := line) > MAX_RECORD_BYTES + 1:
+            while rest and not rest.endswith(("\n", "\r")):
+                rest = text.readline(MAX_RECORD_BYTES)
+            line = f"{line[0]:x<{MAX_RECORD_BYTES + 2}}\n".replace('"', "x")
+        yield line
+
+
 def _located(columns: Columns, names: Sequence[str], width: int) -> dict[str, int]:
     places = columns.locate(names)
     for field in (*columns.required, *columns.chosen):
-        if places.get(field, width) >= width:
+        if places.get(field, width) >= width and not columns.mapped(field, names):
             listed = ", ".join(names) or f"1 to {width}"
             raise StreamrecError(
                 f"no column for {field} among {listed:.200}: name it with --column {field}=COLUMN"
@@ -74,6 +80,10 @@ def _located(columns: Columns, names: Sequence[str], width: int) -> dict[str, in
 
 def _parquet(path: Path, columns: Columns) -> Source:
     frame = pl.scan_parquet(path, glob=False)
+    while columns.paths and (
+        nested := [name for name, kind in frame.collect_schema().items() if kind == pl.Struct]
+    ):
+        frame = frame.unnest(nested, separator=".")
     schema = frame.collect_schema()
     names, count = schema.names(), frame.select(pl.len()).collect().item()
     places = _located(columns, names, len(names))
@@ -83,9 +93,8 @@ def _parquet(path: Path, columns: Columns) -> Source:
     )
 
     def rows() -> Iterator[Row]:
-        for start in range(0, count, _PARQUET_ROWS_AT_ONCE):
-            piece = frame.slice(start, _PARQUET_ROWS_AT_ONCE).collect()
-            yield from enumerate(piece.iter_rows(named=True), start + 1)
+        pieces = frame.collect_batches(chunk_size=_PARQUET_ROWS_AT_ONCE)
+        return enumerate(chain.from_iterable(piece.iter_rows(named=True) for piece in pieces), 1)
 
     return Source(rows(), list(places), lambda row: row / max(1, count))
 
@@ -100,14 +109,14 @@ def _as_json_value(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
     return column.fill_nan(None) if kind.is_float() else column
 
 
-def _json_lines(text: TextIO, columns: Columns) -> Iterator[Row]:
+def _json_lines(lines: Iterator[str], columns: Columns) -> Iterator[Row]:
     @lru_cache(maxsize=256)
     def sources(keys: tuple[str, ...]) -> dict[str, str]:
         return {
             field: keys[place] for field, place in columns.locate(keys).items() if place < len(keys)
         }
 
-    for line, content in enumerate(text, 1):
+    for line, content in enumerate(lines, 1):
         if line == 1 and content.lstrip().startswith("["):
             raise StreamrecError("it is a JSON array: write one object a line (JSON Lines)")
         if content.strip():
@@ -118,14 +127,15 @@ def _json_lines(text: TextIO, columns: Columns) -> Iterator[Row]:
                 yield line, error
 
 
-def _delimited(text: TextIO, columns: Columns) -> tuple[Iterator[Row], list[str]]:
+def _delimited(lines: Iterator[str], columns: Columns) -> tuple[Iterator[Row], list[str]]:
     csv.field_size_limit(MAX_RECORD_BYTES)
-    head = [line[:MAX_RECORD_BYTES] for line in islice(text, _HEADER_WITHIN_LINES)]
-    separator, header_line, header, width = _layout(head, columns)
+    head = list(islice(lines, _HEADER_WITHIN_LINES))
+    separator, header_line, header, width = _layout(
+        [line[:MAX_RECORD_BYTES] for line in head], columns
+    )
     places = _located(columns, header, width)
-    text.seek(0)
     reader = csv.reader(
-        islice(text, header_line, None), delimiter=separator, skipinitialspace=True, strict=True
+        chain(head[header_line:], lines), delimiter=separator, skipinitialspace=True, strict=True
     )
 
     def rows() -> Iterator[Row]:

@@ -7,11 +7,11 @@ from contextlib import AsyncExitStack, contextmanager
 
 from aiokafka import ConsumerRecord
 
-from schemas.recommendation import Recommendation
 from stream_app.kafka.clients import connected, new_consumer
-from stream_app.kafka.publisher import Publisher, Record, list_record
+from stream_app.kafka.publisher import Publisher, Record
 from stream_app.kafka.topics import Topics, create_missing_topics
 from stream_app.settings import Settings
+from stream_app.store.stores import Stores
 
 _MAX_BATCH = 5000
 _BATCHES_PER_SECOND = 100
@@ -47,13 +47,16 @@ async def follow(
 
 
 @contextmanager
-def list_publisher(settings: Settings) -> Iterator[Callable[[Sequence[Recommendation]], None]]:
+def list_publisher(
+    settings: Settings, stores: Stores
+) -> Iterator[Callable[[Sequence[Record]], None]]:
     """A blocking function that publishes lists."""
     topic, stack = Topics.of(settings).recommendations, AsyncExitStack()
     with asyncio.Runner() as runner:
         runner.run(create_missing_topics(settings))
         publisher = runner.run(stack.enter_async_context(Publisher.open(settings)))
         try:
-            yield lambda lists: runner.run(publisher.publish(topic, map(list_record, lists)))
+            stores.note_kafka_use(topic)
+            yield lambda records: runner.run(publisher.publish(topic, records))
         finally:
             runner.run(stack.aclose())

@@ -1,20 +1,21 @@
 import asyncio
 from collections import defaultdict
-from collections.abc import AsyncIterator, Iterable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager, suppress
 from functools import lru_cache
 
 import msgspec
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 
-from schemas.dead_letter import DeadLetter
+from schemas.dead_letter import DeadLetter, Refused
 from schemas.recommendation import Recommendation
 from stream_app.kafka.clients import connected, new_producer
 from stream_app.settings import Settings
 
-Record = tuple[bytes, bytes]  # key and value
+Record = tuple[bytes, bytes | None]  # key and value; none for a tombstone
 
+_PING_SECONDS = 5
 _encode = msgspec.json.Encoder().encode
 
 
@@ -26,8 +27,10 @@ def list_record(recommendation: Recommendation) -> Record:
     return record(recommendation.user_id, recommendation)
 
 
-def dead_letter_record(letter: DeadLetter) -> Record:
-    return record(f"{letter.topic}:{letter.partition}:{letter.offset}", letter)
+def dead_letter_record(refused: Refused, cause: Exception) -> Record:
+    return record(
+        f"{refused.topic}:{refused.partition}:{refused.offset}", DeadLetter.of(refused, cause)
+    )
 
 
 @lru_cache(maxsize=1 << 16)
@@ -56,6 +59,22 @@ class Publisher:
         by_partition = defaultdict(list)
         for each in records:
             by_partition[_hash(each[0]) % partitions].append(each)
+        await self._send(topic, by_partition)
+
+    async def broadcast(self, topic: str, records: list[Record]) -> None:
+        if records:
+            await self._send(
+                topic, dict.fromkeys(await self._producer.partitions_for(topic), records)
+            )
+
+    async def reaches_kafka(self) -> bool:
+        with suppress(TimeoutError):
+            return bool(
+                await asyncio.wait_for(self._producer.client.force_metadata_update(), _PING_SECONDS)
+            )
+        return False
+
+    async def _send(self, topic: str, by_partition: Mapping[int, list[Record]]) -> None:
         acks = []
         for partition, own in by_partition.items():
             batch = self._producer.create_batch()

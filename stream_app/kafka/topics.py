@@ -1,10 +1,12 @@
+from collections.abc import Iterable
 from dataclasses import dataclass
 
-from aiokafka import errors
+from aiokafka import TopicPartition, errors
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 
 from schemas.errors import StreamrecError
-from stream_app.kafka.clients import connected, connection_options
+from stream_app.kafka.clients import connected, new_admin
 from stream_app.settings import Settings
 
 _BROKER_DEFAULT = -1
@@ -42,11 +44,42 @@ def worker_group(settings: Settings) -> str:
     return f"{settings.namespace}.worker"
 
 
+def catalogue_group(settings: Settings) -> str:
+    return f"{settings.namespace}.catalogue"
+
+
+async def partitions_of(admin: AIOKafkaAdminClient, topics: Iterable[str]) -> list[TopicPartition]:
+    """Of those that exist."""
+    existing = list(set(topics).intersection(await admin.list_topics()))
+    described = await admin.describe_topics(existing) if existing else []
+    return sorted(
+        TopicPartition(topic["topic"], each["partition"])
+        for topic in described
+        for each in topic["partitions"]
+    )
+
+
+async def cleanup_policies(admin: AIOKafkaAdminClient, topics: Iterable[str]) -> dict[str, str]:
+    """Of those that exist."""
+    existing = sorted(set(topics).intersection(await admin.list_topics()))
+    wanted = [
+        ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None})
+        for name in existing
+    ]
+    policies = {}
+    for response in await admin.describe_configs(wanted) if wanted else ():
+        for code, _, _, name, entries in response.resources:
+            if code:
+                raise errors.for_code(code)(f"reading the config of {name}")
+            policies[name] = entries[0][1]
+    return policies
+
+
 async def create_missing_topics(settings: Settings) -> None:
     if not settings.create_topics:
         return
     topics = Topics.of(settings)
-    async with connected(AIOKafkaAdminClient(**connection_options(settings)), settings) as admin:
+    async with connected(new_admin(settings), settings) as admin:
         existing = await admin.list_topics()
         missing = [
             _new_topic(name, settings.partitions, compacted=name == topics.recommendations)

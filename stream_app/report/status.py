@@ -35,9 +35,10 @@ def stored_status(stores: Stores) -> Status:
     workers = {name: report for name, (_, report) in stores.deployments.live_workers().items()}
     switching_to = state.wanted if state.switching else None
     status = Status(state.active, switching_to, state.refusal, workers, None, run, [])
-    if not workers:
+    consuming = [report for report in workers.values() if report.role == "worker"]
+    if not consuming:
         status.problems.append("no worker is running: start `streamrec worker`")
-    elif not any(report.partitions or report.problem for report in workers.values()):
+    elif not any(report.partitions or report.problem for report in consuming):
         status.problems.append("no worker owns a partition of the events")
     status.problems += [f"{name}: {each.problem}" for name, each in workers.items() if each.problem]
     if state.active.version is None:

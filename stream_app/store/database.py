@@ -49,6 +49,10 @@ class Database:
         with self.writing() as connection:
             return connection.execute(statement).rowcount
 
+    def scrub(self) -> None:
+        with self.reading() as connection:
+            self.dialect.scrub(connection)
+
     def revision(self) -> str | None:
         with self.reading() as connection:
             if not sa.inspect(connection).has_table(_VERSIONS.name):

@@ -35,7 +35,10 @@ class Deployment(msgspec.Struct):
 class WorkerReport(msgspec.Struct):
     """Rates and latencies are of the last few seconds."""
 
+    role: str = "worker"
     serving: str = ""
+    catalogue: int = 0  # the revisions that it has applied
+    erasures: int = 0
     backend: str | None = None
     problem: str | None = None
     partitions: int = 0

@@ -14,6 +14,13 @@ from sqlalchemy.types import TypeEngine
 
 Fields = Mapping[str, TypeEngine[Any]]
 
+# A server that vanished without a word is given up within a minute.
+_TIMEOUTS = {
+    "connect_timeout": "10",
+    "keepalives_idle": "20",
+    "keepalives_interval": "5",
+    "tcp_user_timeout": "40000",
+}
 _MIGRATION_LOCK = 0x73747265616D
 
 
@@ -44,11 +51,25 @@ class Dialect(Protocol):
     def select_rows(self, fields: Fields) -> sa.Select[*tuple[Any, ...]]:
         """The objects in `rows_parameter`, in their order."""
 
+    def scrub(self, connection: sa.Connection) -> None:
+        """Removes deleted rows from the files, as far as a client can."""
+
+    def among(
+        self, column: sa.ColumnElement[str], strings: sa.Select[str]
+    ) -> sa.ColumnElement[bool]:
+        """In a form that always uses the column's index."""
+
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         """Whether a column is one of the strings in `rows_parameter`."""
 
     def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         """A group's values as a JSON array. Those of one query are in the same order."""
+
+
+def _configure_postgresql(connection: Any, _: Any) -> None:
+    # A paused process must not keep its locks from the others, and compiling a query never pays.
+    connection.execute("SET idle_in_transaction_session_timeout = '15s'; SET jit = off")
+    connection.commit()
 
 
 class PostgreSql:
@@ -59,8 +80,10 @@ class PostgreSql:
     def engine(self, url: sa.URL) -> sa.Engine:
         # A plan prepared while the tables were small would go on scanning them whole.
         arguments = {"prepare_threshold": None, "client_encoding": "utf8"}
-        url = url.set(drivername="postgresql+psycopg", query={"connect_timeout": "10", **url.query})
-        return sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+        url = url.set(drivername="postgresql+psycopg", query={**_TIMEOUTS, **url.query})
+        engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
+        sa.event.listen(engine, "connect", _configure_postgresql)
+        return engine
 
     def begin_writing(self, connection: sa.Connection) -> None:
         pass
@@ -77,9 +100,16 @@ class PostgreSql:
         )
         return sa.select(records.render_derived(with_types=True))
 
+    def scrub(self, connection: sa.Connection) -> None:
+        pass
+
+    def among(
+        self, column: sa.ColumnElement[str], strings: sa.Select[str]
+    ) -> sa.ColumnElement[bool]:
+        return column == sa.any_(sa.func.array(strings.correlate(None).scalar_subquery()))
+
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        strings = sa.select(sa.func.json_array_elements_text(self._parameter()))
-        return column == sa.any_(sa.func.array(strings.scalar_subquery()))
+        return self.among(column, sa.select(sa.func.json_array_elements_text(self._parameter())))
 
     def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.cast(sa.func.json_agg(column), sa.Text)
@@ -98,7 +128,8 @@ class PostgreSql:
 def _configure_sqlite(connection: Any, _: Any) -> None:
     # FULL, because offsets are committed on the strength of a transaction.
     connection.executescript(
-        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-65536"
+        "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-65536; "
+        "PRAGMA secure_delete=ON"
     )
 
 
@@ -128,8 +159,16 @@ class Sqlite:
         # Without a WHERE, SQLite reads an upsert's ON as that of a join.
         return sa.select(*columns).where(sa.true())
 
+    def scrub(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def among(
+        self, column: sa.ColumnElement[str], strings: sa.Select[str]
+    ) -> sa.ColumnElement[bool]:
+        return column.in_(strings.correlate(None))
+
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        return column.in_(sa.select(self._elements().c.value))
+        return self.among(column, sa.select(self._elements().c.value))
 
     def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         return sa.func.json_group_array(column, type_=sa.Text)

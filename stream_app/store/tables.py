@@ -12,7 +12,8 @@ _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 # Literal, because a partial index serves only queries that repeat its condition.
 IS_ENGAGEMENT = sa.text(f"type <= {EventType.FAVOURITE:d}")
-IS_UNAVAILABLE = sa.text("NOT available")
+IS_PENDING = sa.text("pending IS NOT NULL")
+GIVEN_ID = "#"  # marks an identity that is the event's own id
 
 users = sa.Table(
     "users",
@@ -21,6 +22,7 @@ users = sa.Table(
     sa.Column("sequence", sa.BigInteger, nullable=False),  # events ever stored
     sa.Column("revision", sa.BigInteger, nullable=False),  # one more for each event or other change
     sa.Column("attributes", sa.Text),  # JSON
+    sa.Column("forgotten_ms", sa.BigInteger),  # of one who came back after an erasure
 )
 
 events = sa.Table(
@@ -49,18 +51,35 @@ items = sa.Table(
     "items",
     metadata,
     sa.Column("item_id", _Id, primary_key=True),
-    sa.Column("available", sa.Boolean, nullable=False),
-    sa.Column("record", sa.Text, nullable=False),  # JSON
-    sa.Index(
-        "items_unavailable", "item_id", sqlite_where=IS_UNAVAILABLE, postgresql_where=IS_UNAVAILABLE
-    ),
+    sa.Column("revision", sa.BigInteger, nullable=False),  # the catalogue's, at its last change
+    sa.Column("record", sa.Text),  # JSON
+    sa.Column("blocked", sa.Boolean),  # true or null
+    sa.Index("items_changes", "revision", "item_id"),
 )
 
-catalogue = sa.Table(  # one row
-    "catalogue",
+forgotten = sa.Table(
+    "forgotten",
     metadata,
+    sa.Column("digest", _Id, primary_key=True),
+    sa.Column("erasure", sa.BigInteger, nullable=False),
+    sa.Column("at_ms", sa.BigInteger, nullable=False),
+    sa.Column("until_ms", sa.BigInteger, nullable=False),
+    sa.Column("sequence", sa.BigInteger, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False),
+    sa.Column("pending", _Id),  # the id itself, until its tombstones are in Kafka
+    sa.Index("forgotten_erasure", "erasure"),
+    sa.Index("forgotten_pending", "at_ms", sqlite_where=IS_PENDING, postgresql_where=IS_PENDING),
 )
+
+counters = sa.Table(  # one row
+    "counters",
+    metadata,
+    sa.Column("catalogue", sa.BigInteger, nullable=False),
+    sa.Column("erasures", sa.BigInteger, nullable=False),
+    sa.Column("expired_ms", sa.BigInteger, nullable=False),
+)
+
+kafka_uses = sa.Table("kafka_uses", metadata, sa.Column("name", _Id, primary_key=True))
 
 models = sa.Table(
     "models",

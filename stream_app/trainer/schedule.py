@@ -7,7 +7,7 @@ import structlog
 from cronsim import CronSim
 
 from stream_app.failures import explain
-from stream_app.settings import TrainerSettings
+from stream_app.settings.sections import TrainerSettings
 from stream_app.store.lease import Run
 from stream_app.trainer.run import Trainer
 

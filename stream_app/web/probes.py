@@ -1,25 +1,41 @@
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager
 
+import structlog
 from aiohttp import web
-from aiohttp.typedefs import Handler
+from aiohttp.typedefs import Handler, Middleware
 from prometheus_client.aiohttp import make_aiohttp_handler
 
 from schemas.errors import StreamrecError
+from stream_app.live.health import Health
 from stream_app.settings import Settings
 
-Check = Callable[[], str | None]
-"""Returns what is wrong, or None."""
+log = structlog.get_logger(__name__)
+
+
+def probe_routes(health: Health) -> list[web.RouteDef]:
+    return [
+        web.get("/healthz", _handler(health.why_dead)),
+        web.get("/readyz", _handler(health.why_not_ready)),
+        web.get("/metrics", make_aiohttp_handler()),
+    ]
+
+
+def _handler(check: Callable[[], str | None]) -> Handler:
+    async def handle(_: web.Request) -> web.Response:
+        problem = check()
+        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
+
+    return handle
 
 
 @asynccontextmanager
-async def serve_probes(settings: Settings, liveness: Check, readiness: Check) -> AsyncIterator[int]:
-    """Serves `/healthz`, `/readyz` and `/metrics`, and yields the port."""
-    app = web.Application()
-    app.router.add_get("/healthz", _handler(liveness))
-    app.router.add_get("/readyz", _handler(readiness))
-    app.router.add_get("/metrics", make_aiohttp_handler())
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+async def serving(
+    settings: Settings, routes: Iterable[web.AbstractRouteDef], *middlewares: Middleware
+) -> AsyncIterator[None]:
+    app = web.Application(middlewares=middlewares)
+    app.add_routes(routes)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=5)
     await runner.setup()
     try:
         try:
@@ -29,14 +45,7 @@ async def serve_probes(settings: Settings, liveness: Check, readiness: Check) ->
                 f"cannot listen on {settings.http_host}:{settings.http_port} "
                 f"(set --http-port or STREAMREC_HTTP_PORT): {error.strerror}"
             ) from None
-        yield runner.addresses[0][1]
+        log.info("listening", host=settings.http_host, port=runner.addresses[0][1])
+        yield
     finally:
         await runner.cleanup()
-
-
-def _handler(check: Check) -> Handler:
-    async def handle(_: web.Request) -> web.Response:
-        problem = check()
-        return web.Response(status=503 if problem else 200, text=f"{problem or 'ok'}\n")
-
-    return handle

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from engine.runtime.bundle import FILES, MANIFEST, Bundle, BundleError, Tables
+from engine.runtime.bundle import FILES, MANIFEST, Bundle, BundleError
+from engine.runtime.tables import Tables
 from engine.serving.model import ServedModel
 
 

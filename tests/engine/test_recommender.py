@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from engine.runtime.bundle import INDEX
+from engine.serving.catalogue import Change
 from engine.serving.history import History
 from engine.serving.index import ItemIndex
 from engine.serving.policy import Blend, Policy
 from engine.serving.recommender import Recommender
 from engine.serving.trending import Trending
+from schemas.catalogue import Item
 from schemas.event import Event, EventType
 from tests.support.models import histories_of, history_of, recommender_of
 
@@ -81,7 +83,9 @@ def test_events_beyond_the_encoders_reach_still_move_scores(trained):
 
 def test_disliked_current_and_unavailable_items_are_never_listed(trained):
     recommender = recommender_of(trained.bundle)
-    recommender.set_unavailable({"t3", "unknown"})
+    recommender.update_catalogue(
+        Change(each, Item(each, available=False)) for each in ("t3", "other")
+    )
     (served,) = recommender.recommend(
         [user(("click", "t0"), ("dislike", "t1"), ("play", "t2"))], 1000
     )

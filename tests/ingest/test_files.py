@@ -117,7 +117,7 @@ def test_the_users_word_settles_encoding_and_date_order(read):
 def test_a_bad_row_is_reported_by_line_and_the_rest_is_kept(read, row):
     reader = read(f"{TEXT}\n{row}\n")
     assert list(reader.events()) == EXPECTED
-    assert [rejection[:7] for rejection in reader.tally.rejections] == ["line 5:"]
+    assert [cause.lines for cause in reader.tally.causes.values()] == [[5]]
 
 
 @pytest.mark.parametrize(

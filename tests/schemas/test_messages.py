@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import jsonschema
 import msgspec
@@ -7,12 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from schemas import json_schemas
-from schemas.catalogue import Item, User, decode_item, decode_user
+from schemas.catalogue import Item, User
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
 from schemas.event import Event, EventType, decode_event
 from schemas.limits import DEAD_LETTER_PAYLOAD_BYTES
+from stream_app.kafka.decoding import Decoder
+from stream_app.settings import Settings
 
+decode_item, decode_user = Decoder(Settings()).item, Decoder(Settings()).user
 NOW = 1_800_000_000_000
 NEW_YEAR = 1_767_225_600_000
 CLICK = {"user_id": "u", "item_id": "i", "type": "click", "timestamp": NEW_YEAR}
@@ -134,7 +138,10 @@ def test_items_and_users_are_normalised():
 
 
 def test_a_dead_letter_is_bounded_json_whatever_the_payload():
-    letter = DeadLetter.of("t", 1, 2, b"\xff" + b"x" * 10**6, InvalidRecordError("why"))
+    place = {"topic": "t", "partition": 1, "offset": 2, "timestamp": 3, "key": None}
+    letter = DeadLetter.of(
+        SimpleNamespace(**place, value=b"\xff" + b"x" * 10**6), InvalidRecordError("why")
+    )
     read = json.loads(msgspec.json.encode(letter))
     assert read["payload"] == "\\xff" + "x" * (DEAD_LETTER_PAYLOAD_BYTES - 1)
     assert (read["cause"], read["truncated"]) == ("why", True)

@@ -9,14 +9,15 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
+from engine.serving.trending import Trending
 from engine.training.progress import silent
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
+from stream_app.live.histories import HistoryCache
 from stream_app.settings import Settings
 from stream_app.store import log_reader, tables
 from stream_app.store.database import Database
-from stream_app.worker.histories import HistoryCache
 
 
 def click(user, item, time=0, **fields):
@@ -151,13 +152,22 @@ def test_a_changed_profile_raises_the_revision_but_not_the_sequence(stores):
     assert (history.sequence, history.revision, history.attributes) == (1, 2, {"x": "1", "y": "2"})
 
 
-def test_the_catalogues_revision_moves_only_with_a_change(stores):
-    items = [Item("x", "X", ["a"]), Item("y", available=False)]
-    assert (stores.catalogue.upsert_items(items), stores.catalogue.revision()) == (2, 1)
-    assert (stores.catalogue.upsert_items(items), stores.catalogue.revision()) == (0, 1)
-    assert stores.catalogue.unavailable() == {"y"}
-    stores.catalogue.upsert_items([Item("y")])
-    assert (stores.catalogue.unavailable(), stores.catalogue.revision()) == (set(), 2)
+def test_a_follower_gets_only_the_items_that_changed(stores, monkeypatch):
+    monkeypatch.setattr("stream_app.store.catalogue._PAGE", 1)
+    catalogue, items = stores.catalogue, [Item("x", "X", ["a"]), Item("y", available=False)]
+
+    def changes(after):
+        return [tuple(change) for page in catalogue.changes(after) for change in page]
+
+    assert (catalogue.upsert_items(items), changes(0)) == (
+        2,
+        [(i.item_id, i, False) for i in items],
+    )
+    seen = stores.revisions().catalogue
+    assert (catalogue.upsert_items(items), changes(seen)) == (0, [])
+    catalogue.set_blocked(["y", "z"], True)
+    catalogue.upsert_items([Item("y")])
+    assert changes(seen) == [("z", None, True), ("y", Item("y"), True)]
 
 
 def test_trending_counts_recent_users_not_impressions_or_repeats(stores):
@@ -167,7 +177,11 @@ def test_trending_counts_recent_users_not_impressions_or_repeats(stores):
         + [click("fan", "spammed", 1000 + n) for n in range(9)]
         + [click(f"u{n}", "shown", 1000, type=EventType.IMPRESSION) for n in range(9)]
     )
-    assert [item for item, _ in stores.events.trending(2000)] == ["new", "spammed", "old"]
+    assert [item for item, _ in Trending(*stores.events.latest_engagement(2000))] == [
+        "new",
+        "spammed",
+        "old",
+    ]
 
 
 def test_the_log_is_read_whole_across_pages(stores, monkeypatch):

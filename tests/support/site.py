@@ -6,9 +6,11 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from functools import cached_property
 from pathlib import Path
 
 import psycopg
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.servers import free_port, wait_until
@@ -67,11 +69,14 @@ class Site:
         (self.folder / name).write_text(text)
         return self.folder / name
 
-    def start_worker(self, ready=True, **settings):
-        self.workers.append(worker := Worker(self, settings))
+    def start_worker(self, ready=True, command=(PROGRAM, "worker"), **settings):
+        self.workers.append(worker := Worker(self, command, settings))
         if ready:
             worker.wait_ready()
         return worker
+
+    def serve(self, **settings):
+        return self.start_worker(command=(PROGRAM, "serve"), **settings)
 
     def close(self):
         for worker in self.workers:
@@ -79,6 +84,20 @@ class Site:
 
     def topic(self, name):
         return f"{self.settings['namespace']}.{name}"
+
+    @cached_property
+    def admin(self):
+        return AdminClient({"bootstrap.servers": self.settings["brokers"], "log_level": 0})
+
+    def configure(self, topic, name, value):
+        entry = ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", self.topic(topic), incremental_configs=[entry])
+        self.admin.incremental_alter_configs([resource])[resource].result()
+
+    def records(self, topic):
+        """Each one's key and value, with None for a tombstone's."""
+        lines = self._kcat(topic, "-C", "-e", "-q", "-J", "-X", "fetch.wait.max.ms=10").splitlines()
+        return [(each["key"], each["payload"]) for each in map(json.loads, lines)]
 
     def produce(self, topic, messages, key=None):
         """Messages are dicts, raw bytes, or None for a tombstone. `key` gives each one's key."""
@@ -93,7 +112,7 @@ class Site:
 
     def consume(self, topic):
         lines = self._kcat(topic, "-C", "-e", "-q", "-X", "fetch.wait.max.ms=10")
-        return [json.loads(line) for line in lines.splitlines()]
+        return [json.loads(line) for line in lines.splitlines() if line]
 
     def last_lists(self):
         """What compaction would keep."""
@@ -117,22 +136,21 @@ class Site:
 
 
 class Worker:
-    def __init__(self, site, settings):
+    def __init__(self, site, command, settings):
         self.port = free_port()
         self._log = site.folder / f"worker-{self.port}.log"
         environment = site.environment(http_port=self.port, **settings)
         with self._log.open("w") as log:
-            self.process = subprocess.Popen(
-                [PROGRAM, "worker"], env=environment, cwd=site.folder, stderr=log
-            )
+            self.process = subprocess.Popen(command, env=environment, cwd=site.folder, stderr=log)
 
     @property
     def log(self):
         return self._log.read_text()
 
-    def get(self, path):
+    def get(self, path, **headers):
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", headers=headers)
         try:
-            with _LOCAL.open(f"http://127.0.0.1:{self.port}{path}", timeout=20) as response:
+            with _LOCAL.open(request, timeout=20) as response:
                 return response.status, response.read().decode()
         except urllib.error.HTTPError as error:
             return error.code, error.read().decode()
@@ -167,6 +185,9 @@ def assert_same_list(published, fresh, tolerance=2e-3):
     ours, theirs = published["items"], fresh["items"]
     assert len(ours) == len(theirs)
     by_id = {item["item_id"]: item for item in theirs}
+
+    def serve(self, **settings):
+        return self.start_worker(command=(PROGRAM, "serve"), **settings)
 
     def close(a, b, slack=2e-6):
         return abs(a - b) <= tolerance * abs(b) + slack

@@ -13,7 +13,8 @@ from engine.training.progress import silent
 from engine.training.warm_start import UnlikeParentError, warm_start
 from stream_app.ingest.importer import store_events
 from stream_app.promotion import Rollout
-from stream_app.settings import Settings, TrainerSettings
+from stream_app.settings import Settings
+from stream_app.settings.sections import TrainerSettings
 from stream_app.store import tables
 from stream_app.store.lease import Run
 from stream_app.trainer import run

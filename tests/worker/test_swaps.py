@@ -12,8 +12,8 @@ import msgspec
 import numpy as np
 import pytest
 
-from engine.runtime.bundle import Tables
 from engine.runtime.export import write_bundle
+from engine.runtime.tables import Tables
 from schemas.errors import StreamrecError
 from schemas.event import EventType
 from stream_app.promotion import Rollout

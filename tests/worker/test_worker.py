@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic
+from confluent_kafka.admin import ConfigResource, NewTopic
 
 from schemas.event import EventType
 from tests.support.checks import assert_caught_up, committed, event, sql, until_last_list
@@ -49,7 +49,7 @@ def test_without_a_model_it_stores_serves_trending_and_stops_cleanly(cluster):
     assert worker.metric("streamrec_events_total") == 31
     assert worker.metric("streamrec_repeated_events_total") == 1
     assert worker.metric("streamrec_dead_letters_total") == 4
-    admin = AdminClient({"bootstrap.servers": cluster.settings["brokers"]})
+    admin = cluster.admin
     (config,) = admin.describe_configs(
         [ConfigResource("topic", cluster.topic("recommendations"))]
     ).values()
@@ -113,28 +113,30 @@ def test_two_workers_with_unkeyed_input_and_an_import_end_on_the_right_lists(clu
     ("topic", "group", "message"),
     [("events", "worker", event("u", "i")), ("items", "catalogue", {"item_id": "i"})],
 )
-def test_a_failed_write_exits_without_committing(cluster, topic, group, message):
+def test_a_failed_write_is_waited_out_without_committing(cluster, topic, group, message):
     worker = cluster.start_worker()
     sql(cluster, f"ALTER TABLE {topic} ADD CONSTRAINT broken CHECK (false)")
     cluster.produce(topic, [message])
-    assert worker.process.wait(60) == 1
-    assert "broken" in worker.log.splitlines()[-1]
+    wait_until(lambda: worker.metric("streamrec_failures_total") >= 2, "a second attempt")
+    status, cause = worker.get("/readyz")
+    assert (status, "broken" in cause, worker.get("/healthz")[0]) == (503, True, 200)
     assert committed(cluster, topic, group) == 0
 
     sql(cluster, f"ALTER TABLE {topic} DROP CONSTRAINT broken")
-    cluster.start_worker()
-    wait_until(lambda: sql(cluster, f"SELECT item_id FROM {topic}") == [("i",)], "the record")
+    wait_until(lambda: committed(cluster, topic, group) == 1, "the commit")
+    assert sql(cluster, f"SELECT item_id FROM {topic}") == [("i",)]
+    worker.wait_ready()
 
 
-def test_a_refused_publish_exits_and_the_replay_publishes(cluster):
-    admin = AdminClient({"bootstrap.servers": cluster.settings["brokers"]})
-    tiny = NewTopic(cluster.topic("tiny"), 1, config={"max.message.bytes": "10"})
-    admin.create_topics([tiny])[tiny.topic].result()
-    worker = cluster.start_worker(recommendations_topic=tiny.topic)
+def test_a_refused_publish_is_tried_until_it_is_taken(cluster):
+    admin, name = cluster.admin, cluster.topic("recommendations")
+    admin.create_topics([NewTopic(name, 1, config={"max.message.bytes": "10"})])[name].result()
+    worker = cluster.start_worker()
     cluster.produce("events", [event("u", "i")])
-    assert worker.process.wait(60) == 1
+    wait_until(lambda: "MessageSizeTooLarge" in worker.get("/readyz")[1], "the cause")
     assert (committed(cluster), sql(cluster, "SELECT count(*) FROM events")) == (0, [(1,)])
-    cluster.start_worker()
+
+    cluster.configure("recommendations", "max.message.bytes", 10**6)
     assert cluster.wait_for_sequences({"u": 1})["u"]["sequence"] == 1
 
 

@@ -17,7 +17,11 @@ def upgrade() -> None:
         sa.Column("sequence", sa.BigInteger, nullable=False),
         sa.Column("revision", sa.BigInteger, nullable=False),
         sa.Column("attributes", sa.Text),
+        sa.Column("forgotten_ms", sa.BigInteger),
     )
+    if op.get_bind().dialect.name == "postgresql":
+        # Each event updates its user, which needs no new index entry while the page has room.
+        op.execute("ALTER TABLE users SET (fillfactor = 70)")
     op.create_table(
         "events",
         sa.Column("id", Serial, primary_key=True),
@@ -35,12 +39,22 @@ def upgrade() -> None:
     op.create_table(
         "items",
         sa.Column("item_id", Id, primary_key=True),
-        sa.Column("available", sa.Boolean, nullable=False),
-        sa.Column("record", sa.Text, nullable=False),
+        sa.Column("revision", sa.BigInteger, nullable=False),
+        sa.Column("record", sa.Text),
+        sa.Column("blocked", sa.Boolean),
     )
-    _partial_index("items_unavailable", "items", ["item_id"], "NOT available")
-    op.create_table("catalogue", sa.Column("revision", sa.BigInteger, nullable=False))
-    op.execute("INSERT INTO catalogue (revision) VALUES (0)")
+    op.create_index("items_changes", "items", ["revision", "item_id"])
+    op.create_table(
+        "forgotten",
+        sa.Column("digest", Id, primary_key=True),
+        *_numbers("erasure", "at_ms", "until_ms", "sequence", "revision"),
+        sa.Column("pending", Id),
+    )
+    op.create_index("forgotten_erasure", "forgotten", ["erasure"])
+    _partial_index("forgotten_pending", "forgotten", ["at_ms"], "pending IS NOT NULL")
+    op.create_table("counters", *_numbers("catalogue", "erasures", "expired_ms"))
+    op.execute("INSERT INTO counters (catalogue, erasures, expired_ms) VALUES (0, 0, 0)")
+    op.create_table("kafka_uses", sa.Column("name", Id, primary_key=True))
     op.create_table(
         "models",
         sa.Column("version", sa.Integer, primary_key=True),
@@ -88,6 +102,10 @@ def upgrade() -> None:
         sa.Column("counts", sa.Text, nullable=False),
         sa.Column("listed", sa.LargeBinary, nullable=False),
     )
+
+
+def _numbers(*names: str) -> list[sa.Column[int]]:
+    return [sa.Column(name, sa.BigInteger, nullable=False) for name in names]
 
 
 def _partial_index(name: str, table: str, columns: list[str], condition: str) -> None:

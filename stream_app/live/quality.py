@@ -9,9 +9,9 @@ from engine.serving.canary import TRENDING
 from engine.serving.history import History
 from schemas.event import Event, EventType
 from schemas.recommendation import Recommendation
+from stream_app.live import metrics
 from stream_app.plan import Plan
 from stream_app.store.quality import USER_GROUPS, Tally
-from stream_app.worker import metrics
 
 TOP = 10
 _LISTS, _FALLBACKS, _JUDGED, _HITS = range(4)

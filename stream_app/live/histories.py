@@ -1,8 +1,9 @@
 from collections import Counter, OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from engine.serving.history import History
+from engine.serving.history import BYTES_PER_EVENT, History
+from schemas import limits
 from schemas.event import Event
 from stream_app.store.events import EventStore
 
@@ -15,22 +16,26 @@ class HistoryCache:
     def __init__(self, store: EventStore, budget_bytes: int) -> None:
         self._store, self._spare_bytes = store, budget_bytes
         self._histories: OrderedDict[str, History] = OrderedDict()
+        self.peek = self._histories.get
         self.hits = self.misses = 0
 
     def follow(self, stored: Sequence[Event], revisions: Mapping[str, int]) -> None:
         """Applies our own write, wherever the revisions show that nobody else has written."""
         added = Counter(event.user_id for event in stored)
         for user_id, revision in revisions.items():
-            history = self._histories.get(user_id)
-            if history is None and revision == added[user_id]:
-                self._keep(History(user_id))
-            elif history is not None and history.revision + added[user_id] != revision:
-                self._drop(user_id)
+            history, own = self.peek(user_id), added.get(user_id, 0)
+            if history is None:
+                if revision == own:
+                    self._keep(History(user_id))
+            elif (
+                history.revision + own != revision
+                or history.sequence + own > limits.MAX_HISTORY_EVENTS
+            ):
+                self.drop([user_id])
         for event in stored:
-            if (history := self._histories.get(event.user_id)) is not None:
-                self._spare_bytes += history.nbytes
+            if (history := self.peek(event.user_id)) is not None:
                 history.add(event)
-                self._spare_bytes -= history.nbytes
+                self._spare_bytes -= BYTES_PER_EVENT
 
     def get(self, user_ids: Sequence[str]) -> list[History]:
         missing = [user_id for user_id in user_ids if user_id not in self._histories]
@@ -42,20 +47,25 @@ class HistoryCache:
         for user_id in user_ids:
             self._histories.move_to_end(user_id)
         histories = [self._histories[user_id] for user_id in user_ids]
-        while self._spare_bytes < 0:
-            self._drop(next(iter(self._histories)))
+        self.trim()
         return histories
 
-    def peek(self, user_id: str) -> History | None:
-        return self._histories.get(user_id)
+    def trim(self) -> None:
+        while self._spare_bytes < 0:
+            self.drop([next(iter(self._histories))])
 
     def latest(self, count: int) -> list[History]:
         """The most recent first."""
         return list(islice(reversed(self._histories.values()), count))
 
+    def user_ids(self) -> list[str]:
+        return list(self._histories)
+
+    def drop(self, user_ids: Iterable[str]) -> None:
+        for user_id in user_ids:
+            if (history := self._histories.pop(user_id, None)) is not None:
+                self._spare_bytes += history.nbytes
+
     def _keep(self, history: History) -> None:
         self._histories[history.user_id] = history
         self._spare_bytes -= history.nbytes
-
-    def _drop(self, user_id: str) -> None:
-        self._spare_bytes += self._histories.pop(user_id).nbytes

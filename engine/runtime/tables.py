@@ -1,0 +1,43 @@
+"""What a bundle knows of each item, frozen at training."""
+
+from typing import NamedTuple
+
+from engine.arrays import Array, Floats, Ints
+
+
+class SearchTables(NamedTuple):
+    """A row for each item."""
+
+    item_vectors: Floats
+    neighbours: Ints
+    neighbour_similarities: Ints
+    successors: Ints
+    successor_shares: Floats
+    content: Ints
+    label_shares: Floats  # a row for each label
+
+
+class RankTables(NamedTuple):
+    """The graphs' inputs that stay the same from batch to batch, a row for each item."""
+
+    item_vectors: Floats
+    esu_vectors: Floats
+    item_statistics: Floats
+
+
+class Tables(NamedTuple):
+    search: SearchTables
+    rank: RankTables
+    # The rank tables side by side. Row 0 is the mean item, and each other how a label's differ.
+    label_profiles: Floats
+
+    @classmethod
+    def of(cls, arrays: dict[str, Array]) -> "Tables":
+        return cls(
+            SearchTables(*(arrays[name] for name in SearchTables._fields)),
+            RankTables(*(arrays[name] for name in RankTables._fields)),
+            arrays["label_profiles"],
+        )
+
+    def arrays(self) -> dict[str, Array]:
+        return self.search._asdict() | self.rank._asdict() | {"label_profiles": self.label_profiles}

@@ -1,0 +1,98 @@
+"""A model's lists for a batch of users, stage by stage."""
+
+import math
+import zlib
+from collections.abc import Sequence
+
+import numpy as np
+
+from engine.serving.catalogue import LiveCatalogue
+from engine.serving.history import History
+from engine.serving.model import ServedModel
+from engine.serving.ordering import arrange, within_caps
+from engine.serving.policy import Ask, Policy
+from engine.serving.queue import queues
+from engine.serving.reasons import add_reasons
+from engine.serving.wire import scored_items
+from schemas.event import Event, EventType
+from schemas.recommendation import Recommendation, ScoredItem
+
+_SPARE_NEW_CANDIDATES = 3
+_WIDER = 5  # times the candidates, for a user of whose usual ones the caps leave too few
+
+
+def model_lists(
+    model: ServedModel,
+    histories: Sequence[History],
+    catalogue: LiveCatalogue,
+    policy: Policy,
+    ask: Ask,
+) -> list[Recommendation]:
+    count = max(ask.k, model.config.retrieval.candidates)
+    lists = _ranked(model, histories, policy, ask, count)
+    if policy.has_caps:
+        for user, history in enumerate(histories):
+            lists[user], overflowed = within_caps(lists[user], catalogue, policy, ask.k)
+            if overflowed:
+                (wider,) = _ranked(model, [history], policy, ask, min(_WIDER * count, count + 1000))
+                lists[user], _ = within_caps(wider, catalogue, policy, ask.k)
+    version, given = model.version, model.facts.scores_given
+    served = [
+        Recommendation(
+            each.user_id, each.sequence, version, "model", each.newest_timestamp, given, items
+        )
+        for each, items in zip(histories, lists, strict=True)
+    ]
+    if ask.queue:
+        users, permits = model.cache.update(histories), model.shelf.permits(histories, ask)
+        generated = queues(model, users, permits, policy.blend, ask.queue)
+        for each, queue in zip(served, generated, strict=True):
+            each.queue = queue
+    return served
+
+
+def rehearse(model: ServedModel) -> None:
+    """numba compiles a loop when it is first used, which must not be for a real user's event."""
+    histories, ask = [History("")], Ask(2, queue=1)
+    for item_id in model.vocabulary.names.items[:2]:
+        histories[0].add(Event("", item_id, EventType.CLICK, 0))
+    model_lists(model, histories, LiveCatalogue(), Policy(), ask)
+    users, permits = model.cache.update(histories), model.shelf.permits(histories, ask)
+    model.shelf.new_candidates(users.addresses, users.vectors, permits, np.zeros(1, np.int64), 1)
+    model.cache.drop([""])
+    model.cache.hits = model.cache.misses = 0
+
+
+def _ranked(
+    model: ServedModel, histories: Sequence[History], policy: Policy, ask: Ask, count: int
+) -> list[list[ScoredItem]]:
+    """The first k items or, for the caps to choose from, all."""
+    shelf, tasks = model.shelf, model.facts.tasks
+    users = model.cache.update(histories)  # the encoder
+    permits = shelf.permits(histories, ask)  # the rules
+    seeds, new = np.zeros(len(histories), np.int64), None
+    if shelf.has_new_items:
+        seeds[:] = [zlib.crc32(f"{each.sequence}:{each.user_id}".encode()) for each in histories]
+        wanted = math.ceil(ask.k * policy.exploration) + _SPARE_NEW_CANDIDATES
+        new = shelf.new_candidates(users.addresses, users.vectors, permits, seeds, wanted)
+    found = model.search.retrieve(users.addresses, users.vectors, permits, count, new)  # the GSU
+    scores, attention = model.rank(users, found)  # the ESU and the heads
+    order, logs, lengths = arrange(
+        found.candidates,
+        policy.blend.logs(scores, tasks),
+        shelf.tables.item_vectors,
+        shelf.centre,
+        float(policy.diversity),
+        shelf.trained,
+        float(policy.exploration),
+        seeds,
+        found.candidates.shape[1] if policy.has_caps else ask.k,
+    )
+    listed = (np.arange(len(order))[:, None], order)
+    item_ids = shelf.item_ids[found.candidates[listed]]
+    lists = scored_items(item_ids, np.exp(logs), scores[listed], lengths, tasks)
+    if ask.reasons:
+        matches = shelf.item_ids[found.match_items[listed]]
+        for each in zip(lists, histories, matches, attention[listed], strict=True):
+            add_reasons(*each)
+    return lists

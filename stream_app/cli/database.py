@@ -1,0 +1,32 @@
+"""Upkeep of the database."""
+
+from typing import TYPE_CHECKING
+
+from schemas.errors import StreamrecError
+from stream_app.cli.options import STORE, with_settings
+
+if TYPE_CHECKING:
+    from stream_app.settings import Settings
+
+
+@with_settings(*STORE)
+def migrate(settings: "Settings") -> None:
+    """Create the database's tables, or upgrade them to this release."""
+    from stream_app.store.database import Database
+
+    database = Database(settings)
+    database.migrate()
+    print(f"The database is at schema {database.revision()}.")
+
+
+@with_settings(*STORE)
+def expire(settings: "Settings") -> None:
+    """Delete the events that are past their retention now. Workers do it every six hours."""
+    from stream_app.store import retention
+    from stream_app.store.stores import Stores
+
+    if not any(age for _, age in settings.retention):
+        raise StreamrecError('no retention is set, as in `impression = "30d"` under [retention]')
+    deleted = retention.expire(Stores(settings), settings.retention)
+    by_type = ", ".join(f"{count:,} {name}" for name, count in deleted.items())
+    print(f"Deleted {deleted.total():,} events" + (f" ({by_type})." if deleted else "."))

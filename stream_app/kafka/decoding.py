@@ -1,0 +1,39 @@
+"""From a topic's bytes to our events, items and users."""
+
+from typing import Any
+
+import msgspec
+
+from schemas.catalogue import Item, ItemMessage, User
+from schemas.event import Event, EventMessage, decode_event
+from schemas.fields import convert, decode
+from stream_app.kafka.avro import AvroReader
+from stream_app.settings import Settings
+
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+
+
+class Decoder:
+    def __init__(self, settings: Settings) -> None:
+        registry = settings.schema_registry_url
+        self._mapping = settings.mapping.compiled() if settings.mapping else None
+        self._avro = AvroReader(registry.get_secret_value()) if registry else None
+
+    def event(self, topic: str, value: bytes | None, record_ms: int | None, now_ms: int) -> Event:
+        if not (self._mapping or self._avro):
+            return decode_event(value, record_ms, now_ms)
+        fields = self._fields(value)
+        if self._mapping:
+            fields = self._mapping.interpret(self._mapping.find(fields), topic)
+        return Event.from_message(convert(fields, EventMessage), record_ms, now_ms)
+
+    def item(self, value: bytes | None) -> Item:
+        return Item.from_message(convert(self._fields(value), ItemMessage))
+
+    def user(self, value: bytes | None) -> User:
+        return User.from_fields(self._fields(value))
+
+    def _fields(self, value: bytes | None) -> dict[str, Any]:
+        if self._avro and value and value[0] == 0:  # no JSON begins so
+            return self._avro.read(value)
+        return decode(_OBJECT, value)

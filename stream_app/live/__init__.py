@@ -1,0 +1,1 @@
+"""What the long-running processes that hold a model share: the worker and the API."""

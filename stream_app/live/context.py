@@ -1,0 +1,57 @@
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar, TypeVarTuple
+
+from engine.serving.recommender import Recommender
+from stream_app.live import metrics
+from stream_app.live.activity import Activity
+from stream_app.live.health import Health
+from stream_app.live.histories import HistoryCache
+from stream_app.live.quality import LiveQuality
+from stream_app.serving import MEGABYTE, StoredTrending, policy_of
+from stream_app.settings import Settings
+from stream_app.store.stores import Stores
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+
+_LOOKUPS = [
+    metrics.LOOKUPS.labels(cache, result)
+    for cache in ("encoding", "history")
+    for result in ("hit", "miss")
+]
+
+
+class Context:
+    """What a process's services share."""
+
+    def __init__(self, settings: Settings, stores: Stores, health: Health) -> None:
+        self.settings, self.stores, self.health = settings, stores, health
+        self.trending = StoredTrending(stores)
+        self.recommender = Recommender(policy_of(settings), self.trending)
+        self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))
+        self.quality, self.activity = LiveQuality(), Activity()
+        self._batch_thread = ThreadPoolExecutor(1, "batch")
+
+    async def between_batches(
+        self, function: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Runs on the one thread that may touch the recommender and the histories.
+
+        The event loop stays free for Kafka's heartbeats.
+        """
+        return await asyncio.wrap_future(self._batch_thread.submit(function, *arguments))
+
+    def take_lookups(self) -> tuple[int, int]:
+        """The encoding caches' hits and misses since the last time."""
+        caches, histories = [model.cache for model in self.recommender.models], self.histories
+        hits, misses = sum(cache.hits for cache in caches), sum(cache.misses for cache in caches)
+        for counter, count in zip(
+            _LOOKUPS, (hits, misses, histories.hits, histories.misses), strict=True
+        ):
+            counter.inc(count)
+        histories.hits = histories.misses = 0
+        for cache in caches:
+            cache.hits = cache.misses = 0
+        return hits, misses

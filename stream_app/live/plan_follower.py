@@ -1,0 +1,105 @@
+"""Loads what the deployment wants, and switches to it between two batches."""
+
+import asyncio
+import time
+
+import structlog
+
+from engine.serving.history import History
+from engine.serving.model import ServedModel
+from engine.serving.model_lists import rehearse
+from stream_app.failures import explain, is_database_failure
+from stream_app.live import metrics
+from stream_app.live.context import Context
+from stream_app.plan import Plan
+from stream_app.serving import load_model, use_plan
+
+log = structlog.get_logger(__name__)
+
+_RETRY_SECONDS = 10
+_WARM_USERS = 10_000
+_WARM_SECONDS = 2.0
+_WARMED_AT_ONCE = 2
+
+
+class PlanFollower:
+    def __init__(self, context: Context, name: str) -> None:
+        self._context, self._deployments, self._name = context, context.stores.deployments, name
+        self.plan: Plan | None = None
+        self._failed: tuple[int, float] | None = None  # the active plan, and when to try again
+
+    async def follow(self) -> bool:
+        """Returns whether it switched."""
+        state = await asyncio.to_thread(self._deployments.current)
+        wanted = state.wanted
+        if self.plan and self.plan.number == wanted.number:
+            if state.switching:
+                await asyncio.to_thread(self._deployments.settle)
+            return False
+        if self._failed and self._failed[0] == wanted.number and time.monotonic() < self._failed[1]:
+            return False
+        try:
+            models = {version: await self._prepare(version) for version in wanted.versions}
+        except Exception as error:  # whatever is wrong with a bundle, the old model keeps serving
+            if is_database_failure(error):
+                raise
+            await self._refuse(wanted, explain(error) or repr(error), is_active=not state.switching)
+            return state.switching and await self.follow()
+        if (await asyncio.to_thread(self._deployments.current)).wanted.number != wanted.number:
+            return await self.follow()
+        retired = await self._context.between_batches(self._switch, wanted, models)
+        await asyncio.to_thread(retired.clear)  # freeing a full cache takes a while
+        log.info("serving", plan=str(wanted))
+        return True
+
+    def _switch(self, plan: Plan, models: dict[int, ServedModel]) -> list[ServedModel]:
+        context, retired = self._context, self._context.recommender.models
+        use_plan(context.recommender, plan, models.__getitem__)
+        context.quality.plan = plan
+        self.plan, self._failed, context.health.model_error = plan, None, None
+        metrics.MODEL_VERSION.set(plan.version or 0)
+        model = context.recommender.model
+        metrics.MODEL_DATA_TIME.set(model.facts.newest_timestamp / 1000 if model else 0)
+        return retired
+
+    async def _prepare(self, version: int) -> ServedModel:
+        """In the background, while the old model serves."""
+        for model in self._context.recommender.models:
+            if model.version == str(version):
+                return model
+        model = await asyncio.to_thread(self._load, version)
+        log.info("loaded", version=version, backend=model.backend.name, not_used=model.passed_over)
+        await self._warm(model)
+        return model
+
+    def _load(self, version: int) -> ServedModel:
+        model = load_model(self._context.settings, self._context.stores, version)
+        model.follow(self._context.recommender.catalogue)
+        rehearse(model)
+        return model
+
+    async def _warm(self, model: ServedModel) -> None:
+        """The latest users first, and a few at a time, so that no batch waits long behind them."""
+        context, deadline = self._context, time.monotonic() + _WARM_SECONDS
+        count = min(_WARM_USERS, model.cache.capacity // 2)
+        recent = await context.between_batches(context.histories.latest, count)
+        for start in range(0, len(recent), _WARMED_AT_ONCE):
+            await context.between_batches(
+                self._encode, model, recent[start : start + _WARMED_AT_ONCE]
+            )
+            if time.monotonic() > deadline:
+                return
+
+    def _encode(self, model: ServedModel, histories: list[History]) -> None:
+        """Not those that were dropped meanwhile, perhaps because their user was forgotten."""
+        peek = self._context.histories.peek
+        model.warm([history for history in histories if peek(history.user_id) is history])
+
+    async def _refuse(self, plan: Plan, cause: str, is_active: bool) -> None:
+        metrics.REFUSALS.inc()
+        log.error("cannot load model", plan=str(plan), cause=cause)
+        if is_active:
+            self._failed = (plan.number, time.monotonic() + _RETRY_SECONDS)
+            self._context.health.model_error = f"cannot load the active {plan}: {cause}"
+        else:
+            await asyncio.to_thread(self._deployments.refuse, plan, f"worker {self._name}", cause)
