@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint schemas
+.PHONY: install demo test bench lint schemas
 
 install: .venv/.dev .venv/.loops
 
@@ -10,6 +10,9 @@ demo: .venv/.run .venv/.loops
 
 test: install
 	$(BIN)/pytest
+
+bench: install
+	$(BIN)/python -m benchmarks.speed
 
 lint: install
 	$(BIN)/ruff check .

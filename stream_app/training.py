@@ -5,6 +5,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import msgspec
+import polars as pl
+import torch
 
 from engine.config import Config
 from engine.log import Log
@@ -19,6 +21,9 @@ from stream_app.store.audit import operator_name
 from stream_app.store.log_reader import read_log
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
+
+# polars knows a container's CPU limit, where PyTorch sees all the host's cores.
+torch.set_num_threads(min(torch.get_num_threads(), pl.thread_pool_size()))
 
 
 def train_bundle(

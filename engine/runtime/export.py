@@ -1,6 +1,5 @@
 """Writes a trained model as a bundle."""
 
-import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -16,18 +15,17 @@ from engine.arrays import Array
 from engine.config import Config
 from engine.model.attention import FreshAttention
 from engine.model.encoder import Encoder
-from engine.model.graphs import OUTPUTS, serving_graphs
+from engine.model.graphs import serving_graphs
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime import bundle
 from engine.runtime.backend import RankInputs
 from engine.runtime.bundle import Facts, Manifest
+from engine.runtime.onnx_export import export_graph
 from engine.runtime.probes import PROBE_USERS
-from engine.runtime.tables import RankTables, Tables
+from engine.runtime.tables import Tables
 from engine.serving.index import ItemIndex
 from engine.vocabulary import Names
-
-OPSET = 18
 
 
 class Network(nn.Module):
@@ -57,7 +55,7 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     probes = _probes(model)
     graphs = serving_graphs(network.encoder, network.ranker)
     for name, inputs in _example_inputs(model, probes).items():
-        _export(name, graphs[name], inputs, folder)
+        export_graph(name, graphs[name], inputs, folder / f"{name}.onnx")
     (folder / bundle.WEIGHTS).write_bytes(safetensors.torch.save(network.state_dict()))
     (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables.arrays()))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
@@ -70,37 +68,6 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
     (folder / bundle.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
     return manifest
-
-
-def _export(graph: str, module: nn.Module, inputs: dict[str, Array], folder: Path) -> None:
-    axes = {name: _dynamic_axes(graph, name) for name in [*inputs, *OUTPUTS[graph]]}
-    with warnings.catch_warnings():
-        # The tracing exporter is deprecated, but needs under a second where the other needs 50.
-        warnings.simplefilter("ignore", DeprecationWarning)
-        torch.onnx.export(
-            module,
-            tuple(_tensors(inputs).values()),
-            folder / f"{graph}.onnx",
-            input_names=list(inputs),
-            output_names=OUTPUTS[graph],
-            dynamic_axes=axes,
-            opset_version=OPSET,
-            dynamo=False,
-        )
-
-
-def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
-    if name in RankTables._fields:
-        return {0: "items"}
-    if name == "cache":
-        return {0: "cache_rows"}
-    if name.startswith("match_") or name in ("candidates", "signals", *OUTPUTS["rank"]):
-        return {0: "users", 1: "candidates"}
-    if graph == "prefill" and name in ("tokens", "positions"):
-        return {0: "users", 1: "tokens"}
-    if graph == "prefill" and name == "entries":
-        return {0: "users", 3: "latest_tokens"}
-    return {0: "users"}
 
 
 def _example_inputs(model: TrainedModel, probes: dict[str, Array]) -> dict[str, dict[str, Array]]:

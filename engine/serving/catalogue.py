@@ -54,7 +54,7 @@ class LiveCatalogue:
         self._spares.clear()
         for item_id, record, blocked in changes:
             item, item_id = record or Item(item_id), sys.intern(item_id)
-            categories = tuple(item.categories)
+            categories = tuple(dict.fromkeys(item.categories))
             if categories not in self._category_set_of:
                 self._category_set_of[categories] = len(self.category_sets)
                 self.category_sets.append(categories)

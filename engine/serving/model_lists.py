@@ -18,7 +18,7 @@ from schemas.event import Event, EventType
 from schemas.recommendation import Recommendation, ScoredItem
 
 _SPARE_NEW_CANDIDATES = 3
-_WIDER = 5  # times the candidates, for a user of whose usual ones the caps leave too few
+_MORE_CANDIDATES = 120  # for a user of whose usual ones the caps leave too few
 
 
 def model_lists(
@@ -31,11 +31,13 @@ def model_lists(
     count = max(ask.k, model.config.retrieval.candidates)
     lists = _ranked(model, histories, policy, ask, count)
     if policy.has_caps:
-        for user, history in enumerate(histories):
-            lists[user], overflowed = within_caps(lists[user], catalogue, policy, ask.k)
-            if overflowed:
-                (wider,) = _ranked(model, [history], policy, ask, min(_WIDER * count, count + 1000))
-                lists[user], _ = within_caps(wider, catalogue, policy, ask.k)
+        capped = [within_caps(items, catalogue, policy, ask.k) for items in lists]
+        lists = [items for items, _ in capped]
+        short = [user for user, (_, overflowed) in enumerate(capped) if overflowed]
+        again = [histories[user] for user in short]
+        wider = _ranked(model, again, policy, ask, count + _MORE_CANDIDATES) if short else []
+        for user, items in zip(short, wider, strict=True):
+            lists[user], _ = within_caps(items, catalogue, policy, ask.k)
     version, given = model.version, model.facts.scores_given
     served = [
         Recommendation(

@@ -1,6 +1,5 @@
 """The order of a list: by score, less a discount for likeness, with places kept for new items."""
 
-from collections import Counter
 from collections.abc import Iterable
 
 import numpy as np
@@ -91,19 +90,19 @@ def within_caps(
     """The first k, and whether items over a cap had to fill the list up."""
     kept: list[ScoredItem] = []
     over: list[ScoredItem] = []
-    used: Counter[tuple[str, int]] = Counter()  # a name with its kind's place in `caps`
-    caps = (policy.max_per_creator, policy.max_per_category)
+    creators: dict[str | None, int] = {}
+    categories: dict[str, int] = {}
+    per_creator, per_category = policy.max_per_creator, policy.max_per_category
     for item in items:
         entry = catalogue[item.item_id]
-        names = (
-            [entry.creator] if entry.creator else [],
-            catalogue.category_sets[entry.category_set],
-        )
-        own = {(name, kind) for kind in range(2) if caps[kind] for name in names[kind]}
-        if any(used[label] == caps[label[1]] for label in own):
+        own = catalogue.category_sets[entry.category_set] if per_category else ()
+        is_full = entry.creator and creators.get(entry.creator, 0) == per_creator
+        if is_full or (own and per_category in map(categories.get, own)):
             over.append(item)
             continue
-        used.update(own)
+        creators[entry.creator] = creators.get(entry.creator, 0) + 1
+        for category in own:
+            categories[category] = categories.get(category, 0) + 1
         kept.append(item)
         if len(kept) == k:
             return kept, False

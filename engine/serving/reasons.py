@@ -11,32 +11,34 @@ from schemas.event import EventType
 from schemas.recommendation import Reason, ScoredItem
 
 _REASONS = 3
+_LABELS = [kind.label for kind in EventType]
 
 
 def add_reasons(
     items: Sequence[ScoredItem], history: History, matches: Array, attention: Floats
 ) -> None:
     """`matches` is [items, events] of item ids, and `attention` [items, heads, events]."""
-    weights = attention.mean(1, dtype=np.float64).round(4)
-    heaviest = np.argsort(-weights, axis=1, kind="stable")
-    matched, weighed = (
-        np.take_along_axis(each, heaviest, 1).tolist() for each in (matches, weights)
+    weights = np.where(matches != "", attention.mean(1, dtype=np.float64).round(4), -1)
+    heaviest = (
+        np.arange(len(weights))[:, None],
+        np.argsort(-weights, 1, kind="stable")[:, :_REASONS],
     )
-    latest = _latest_events(history, {item_id for own in matched for item_id in own if item_id})
+    matched, weighed = matches[heaviest].tolist(), weights[heaviest].tolist()
+    latest = _latest_events(history, set().union(*matched) - {""})
     for item, item_ids, own in zip(items, matched, weighed, strict=False):
-        found = [
-            (item_id, weight) for item_id, weight in zip(item_ids, own, strict=True) if item_id
-        ]
-        item.reasons = [Reason(each, *latest[each], weight) for each, weight in found[:_REASONS]]
+        pairs = zip(item_ids, own, strict=True)
+        item.reasons = [Reason(each, *latest[each], weight) for each, weight in pairs if each]
 
 
 def _latest_events(history: History, item_ids: set[str]) -> dict[str, tuple[str, int]]:
     """The type and time of the last event on each item, which is the one that the GSU finds."""
     latest, rows = {}, history.flat_rows
     for event in reversed(range(len(history))):
-        if (item_id := history.item_ids[event]) in item_ids and rows[3 * event] != IMPRESSION:
+        if (item_id := history.item_ids[event]) in item_ids and rows[
+            3 * event + ROW_TYPE
+        ] != IMPRESSION:
             kind, time = rows[3 * event + ROW_TYPE], rows[3 * event + ROW_TIME]
-            latest[item_id] = (EventType(kind).label, time)
+            latest[item_id] = (_LABELS[kind], time)
             item_ids.remove(item_id)
             if not item_ids:
                 break

@@ -54,16 +54,11 @@ class Dialect(Protocol):
     def scrub(self, connection: sa.Connection) -> None:
         """Removes deleted rows from the files, as far as a client can."""
 
-    def among(
-        self, column: sa.ColumnElement[str], strings: sa.Select[str]
-    ) -> sa.ColumnElement[bool]:
-        """In a form that always uses the column's index."""
-
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         """Whether a column is one of the strings in `rows_parameter`."""
 
-    def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
-        """A group's values as a JSON array. Those of one query are in the same order."""
+    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        """All rows as a JSON array with an array, or null, for each column."""
 
 
 def _configure_postgresql(connection: Any, _: Any) -> None:
@@ -103,16 +98,12 @@ class PostgreSql:
     def scrub(self, connection: sa.Connection) -> None:
         pass
 
-    def among(
-        self, column: sa.ColumnElement[str], strings: sa.Select[str]
-    ) -> sa.ColumnElement[bool]:
-        return column == sa.any_(sa.func.array(strings.correlate(None).scalar_subquery()))
-
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        return self.among(column, sa.select(sa.func.json_array_elements_text(self._parameter())))
+        strings = sa.select(sa.func.json_array_elements_text(self._parameter()))
+        return column == sa.any_(sa.func.array(strings.scalar_subquery()))
 
-    def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
-        return sa.cast(sa.func.json_agg(column), sa.Text)
+    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.cast(sa.func.json_build_array(*map(sa.func.json_agg, columns)), sa.Text)
 
     def _parameter(self) -> sa.ColumnElement[Any]:
         return sa.cast(sa.bindparam("rows", type_=sa.Text), sa.JSON)
@@ -162,16 +153,12 @@ class Sqlite:
     def scrub(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
-    def among(
-        self, column: sa.ColumnElement[str], strings: sa.Select[str]
-    ) -> sa.ColumnElement[bool]:
-        return column.in_(strings.correlate(None))
-
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
-        return self.among(column, sa.select(self._elements().c.value))
+        return column.in_(sa.select(self._elements().c.value))
 
-    def gather(self, column: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
-        return sa.func.json_group_array(column, type_=sa.Text)
+    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        arrays = (sa.func.json_group_array(each, type_=sa.Text) for each in columns)
+        return sa.func.printf(f"[{','.join(['%s'] * len(columns))}]", *arrays, type_=sa.Text)
 
     def _elements(self) -> sa.TableValuedAlias:
         return sa.func.json_each(sa.bindparam("rows", type_=sa.Text)).table_valued("value")

@@ -116,8 +116,9 @@ class EventStore:
 
     def columns(self, query: sa.Select[*tuple[Any, ...]]) -> list[list[Any]]:
         """A query's result as one list for each column."""
-        gathered = sa.select(*map(self._database.dialect.gather, query.subquery().c))
+        gathered = sa.select(self._database.dialect.gather(*query.subquery().c))
         with self._database.reading() as connection:
             return [
-                msgspec.json.decode(text or "[]") for text in connection.execute(gathered).one()
+                each or []
+                for each in msgspec.json.decode(connection.execute(gathered).scalar_one())
             ]

@@ -54,6 +54,7 @@ class EventWriter:
             .from_select(list(fields), dialect.select_rows(fields))
             .on_conflict_do_nothing(index_elements=[events.c.user_id, events.c.identity])
             .returning(events.c.user_id, events.c.identity)
+            .execution_options(preserve_rowcount=True)
         )
         self._delete_users = users.delete().where(dialect.among_rows(users.c.user_id))
 
@@ -79,9 +80,11 @@ class EventWriter:
                 for (user_id, identity), e in distinct.items()
                 if e.timestamp > result.forgotten_ms.get(user_id, -1)
             ]
-            inserted = connection.execute(self._insert_events, rows_parameter(rows)).all()
-            if len(inserted) < len(distinct):
-                unstored = distinct.keys() - map(tuple, inserted)
+            inserted = connection.execute(self._insert_events, rows_parameter(rows))
+            # PostgreSQL knows the count at once, which spares us reading the rows.
+            if inserted.rowcount != len(distinct) and (
+                unstored := distinct.keys() - map(tuple, inserted.all())
+            ):
                 taken_back = Counter(user_id for user_id, _ in unstored)
                 self._raise(
                     connection, {each: -count for each, count in taken_back.items()}, result
@@ -91,6 +94,7 @@ class EventWriter:
                 if gone := [each for each in returning if taken_back[each] == counts[each]]:
                     connection.execute(self._delete_users, rows_parameter(gone))
                     result.revisions.update(dict.fromkeys(gone, 0))
+            inserted.close()
         result.stored.extend(distinct.values())
         return result
 

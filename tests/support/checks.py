@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-import psycopg
 from confluent_kafka import Consumer, TopicPartition
 
 from schemas.event import EventType
@@ -25,12 +24,6 @@ def committed(site, topic="events", group="worker"):
     return sum(max(0, partition.offset) for partition in partitions)
 
 
-def sql(site, statement):
-    with psycopg.connect(site.settings["database_url"]) as connection:
-        cursor = connection.execute(statement)
-        return cursor.fetchall() if cursor.description else None
-
-
 def until_last_list(events):
     """Without the impressions at the end of each user's events, which publish nothing."""
     last = {each.user_id: n for n, each in enumerate(events) if each.type != EventType.IMPRESSION}
@@ -41,7 +34,7 @@ def assert_caught_up(site, past, sent):
     counts = Counter(each.user_id for each in past + sent)
     wait_until(lambda: committed(site) >= len(sent), "the offsets")
     lists = site.last_lists()
-    assert sql(site, "SELECT count(*) FROM events") == [(counts.total(),)]
+    assert site.sql("SELECT count(*) FROM events") == [(counts.total(),)]
     for fresh in site.json("recommend", *{each.user_id for each in sent}):
         assert fresh["sequence"] == counts[fresh["user_id"]]
         assert_same_list(lists[fresh["user_id"]], fresh)

@@ -5,6 +5,7 @@ from collections import defaultdict
 import msgspec
 
 from engine.config import configure
+from engine.runtime.choice import CPU
 from engine.serving.history import History
 from engine.serving.model import ServedModel
 from engine.serving.policy import Policy
@@ -37,10 +38,10 @@ def history_of(user_id, events, attributes=None):
     return history
 
 
-def recommender_of(bundle, cache_bytes=1 << 24, policy=None, trending=None):
+def recommender_of(bundle, cache_bytes=1 << 24, policy=None, trending=None, backend=CPU):
     policy = policy or Policy()
     recommender = Recommender(policy, lambda: trending)
-    recommender.use(ServedModel("1", bundle, cache_bytes, policy.exclude_seen))
+    recommender.use(ServedModel("1", bundle, cache_bytes, policy.exclude_seen, backend))
     return recommender
 
 

@@ -82,6 +82,11 @@ class Site:
         for worker in self.workers:
             worker.kill()
 
+    def sql(self, statement):
+        with psycopg.connect(self.settings["database_url"], autocommit=True) as connection:
+            cursor = connection.execute(statement)
+            return cursor.fetchall() if cursor.description else None
+
     def topic(self, name):
         return f"{self.settings['namespace']}.{name}"
 

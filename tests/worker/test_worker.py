@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
 from schemas.event import EventType
-from tests.support.checks import assert_caught_up, committed, event, sql, until_last_list
+from tests.support.checks import assert_caught_up, committed, event, until_last_list
 from tests.support.models import write_events
 from tests.support.servers import wait_until
 from tests.support.site import assert_same_list
@@ -115,16 +115,16 @@ def test_two_workers_with_unkeyed_input_and_an_import_end_on_the_right_lists(clu
 )
 def test_a_failed_write_is_waited_out_without_committing(cluster, topic, group, message):
     worker = cluster.start_worker()
-    sql(cluster, f"ALTER TABLE {topic} ADD CONSTRAINT broken CHECK (false)")
+    cluster.sql(f"ALTER TABLE {topic} ADD CONSTRAINT broken CHECK (false)")
     cluster.produce(topic, [message])
     wait_until(lambda: worker.metric("streamrec_failures_total") >= 2, "a second attempt")
     status, cause = worker.get("/readyz")
     assert (status, "broken" in cause, worker.get("/healthz")[0]) == (503, True, 200)
     assert committed(cluster, topic, group) == 0
 
-    sql(cluster, f"ALTER TABLE {topic} DROP CONSTRAINT broken")
+    cluster.sql(f"ALTER TABLE {topic} DROP CONSTRAINT broken")
     wait_until(lambda: committed(cluster, topic, group) == 1, "the commit")
-    assert sql(cluster, f"SELECT item_id FROM {topic}") == [("i",)]
+    assert cluster.sql(f"SELECT item_id FROM {topic}") == [("i",)]
     worker.wait_ready()
 
 
@@ -134,7 +134,7 @@ def test_a_refused_publish_is_tried_until_it_is_taken(cluster):
     worker = cluster.start_worker()
     cluster.produce("events", [event("u", "i")])
     wait_until(lambda: "MessageSizeTooLarge" in worker.get("/readyz")[1], "the cause")
-    assert (committed(cluster), sql(cluster, "SELECT count(*) FROM events")) == (0, [(1,)])
+    assert (committed(cluster), cluster.sql("SELECT count(*) FROM events")) == (0, [(1,)])
 
     cluster.configure("recommendations", "max.message.bytes", 10**6)
     assert cluster.wait_for_sequences({"u": 1})["u"]["sequence"] == 1

@@ -1,0 +1,92 @@
+"""Swaps under load, and memory under a stream of new users."""
+
+import threading
+import time
+from itertools import cycle, islice
+
+import numpy as np
+
+from benchmarks.speed.rig import Rig, bundle_folder, register, split
+from benchmarks.speed.traffic import Audience, latencies, send
+from schemas.event import Event, EventType
+from stream_app.promotion import Rollout
+from stream_app.settings import Settings
+from stream_app.store.stores import Stores
+from tests.support.servers import wait_until
+from tests.support.site import Worker
+
+_SWAPS, _SWAP_EVERY, _STEADY_SECONDS = 20, 5, 15
+_RATE, _ACTIVE_USERS = 200, 1000
+
+
+def _megabytes(worker: Worker) -> float:
+    return worker.metric("process_resident_memory_bytes") / 2**20
+
+
+def swaps(rig: Rig) -> None:
+    """Two workers, between a model of 4 layers and one of 2 with fewer items."""
+    audience = Audience(split("ml-1m")[1])
+    users, windows, memory = audience.users[:_ACTIVE_USERS], [], []
+    with rig.loaded_site("ml-1m") as site:
+        register(site, bundle_folder("ml-1m", layers=2, share=0.1))
+        workers, rollout = (
+            [site.start_worker() for _ in range(2)],
+            Rollout(Stores(Settings(**site.settings))),
+        )
+        wait_until(lambda: all(w.metric("streamrec_partitions") == 3 for w in workers), "the group")
+        latencies(site, audience.next_of(users), 1000)
+
+        def swap_often() -> None:
+            time.sleep(_STEADY_SECONDS)
+            for swap in range(_SWAPS):
+                started = time.monotonic()
+                rollout.promote(2 - swap % 2)
+                windows.append((started, time.monotonic()))
+                time.sleep(max(0, started + _SWAP_EVERY - time.monotonic()))
+                memory.append(round(max(map(_megabytes, workers))))
+
+        (operator := threading.Thread(target=swap_often)).start()
+        events = audience.next_of(
+            islice(cycle(users), _RATE * (_STEADY_SECONDS + _SWAPS * _SWAP_EVERY))
+        )
+        due, seconds = np.array(latencies(site, events, _RATE)).T
+        operator.join()
+    around = np.any([(due >= start) & (due <= end + 1) for start, end in windows], 0)
+    steady, swapping = (
+        np.percentile(seconds[own], 99) * 1000 for own in (due < windows[0][0], around)
+    )
+    print(f"  p99: {steady:.1f} ms steady, {swapping:.1f} ms from a promotion to a second after it")
+    print(
+        f"  the slowest switch of both workers: {max(end - start for start, end in windows):.1f} s"
+    )
+    print(f"  a worker's MiB after each swap: {memory}")
+
+
+def memory(rig: Rig, users: int = 1_000_000) -> None:
+    items, budget = split("ml-1m")[1].events["item_id"], Settings()
+    with rig.site() as site:
+        site.run("model", "promote", register(site, bundle_folder("ml-1m")))
+        worker, sizes = site.start_worker(), []
+        idle = _megabytes(worker)
+        for start in range(0, users, users // 10):
+            tenth = range(start, start + users // 10)
+            send(
+                site,
+                (
+                    Event(f"user-{n}", items[n % len(items)], EventType.CLICK, 10**12 + n)
+                    for n in tenth
+                ),
+            )
+            wait_until(
+                lambda end=tenth.stop: worker.metric("streamrec_lists_total") >= end,
+                "the lists",
+                900,
+            )
+            sizes.append(round(_megabytes(worker)))
+        print(
+            f"  {idle:.0f} MiB with the model alone, and a budget of {budget.history_cache_mb + budget.encoding_cache_mb:.0f}"
+        )
+        print(f"  MiB after each tenth of {users:,} users: {sizes}")
+        for table in ("events", "users"):
+            ((size,),) = site.sql(f"SELECT pg_total_relation_size('{table}')")
+            print(f"  {table}: {size / users:.0f} bytes a row, with its indexes")

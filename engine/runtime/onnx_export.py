@@ -1,0 +1,46 @@
+import inspect
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from engine.arrays import Array
+from engine.model.graphs import OUTPUTS
+from engine.runtime.tables import RankTables
+
+OPSET = 18
+
+
+def export_graph(graph: str, module: nn.Module, examples: Mapping[str, Array], path: Path) -> None:
+    """`examples` has at least the module's arguments."""
+    names = list(inspect.signature(module.forward).parameters)
+    axes = {name: _dynamic_axes(graph, name) for name in [*names, *OUTPUTS[graph]]}
+    with warnings.catch_warnings():
+        # The tracing exporter is deprecated, but needs under a second where the other needs 50.
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(
+            module,
+            tuple(torch.from_numpy(examples[name]) for name in names),
+            path,
+            input_names=names,
+            output_names=OUTPUTS[graph],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+
+
+def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
+    if name in RankTables._fields:
+        return {0: "items"}
+    if name == "cache":
+        return {0: "cache_rows"}
+    if name.startswith("match_") or name in ("candidates", "signals", *OUTPUTS["rank"]):
+        return {0: "users", 1: "candidates"}
+    if graph == "prefill" and name in ("tokens", "positions"):
+        return {0: "users", 1: "tokens"}
+    if graph == "prefill" and name == "entries":
+        return {0: "users", 3: "latest_tokens"}
+    return {0: "users"}
