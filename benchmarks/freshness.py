@@ -63,9 +63,9 @@ def replay(settings: Settings, preset: str) -> None:
     store_events(stores.events, Log(events[: bounds[0]]).iter_events())
 
     def afresh() -> int:
-        started = time.monotonic()
+        started = time.process_time()
         version = train_version(settings.home, stores, config, silent)
-        print(f"A full run took {time.monotonic() - started:.0f} s.", flush=True)
+        print(f"A full run took {time.process_time() - started:.0f} CPU s.", flush=True)
         return version
 
     def test(start: int, end: int) -> Split:
@@ -87,10 +87,10 @@ def replay(settings: Settings, preset: str) -> None:
             store_events(
                 stores.events, Log(events[bounds[number] : bounds[number + 1]]).iter_events()
             )
-            started = time.monotonic()
+            started = time.process_time()
             outcome = Trainer(settings, stores, "trainer", silent).run()
             print(
-                f"{time.monotonic() - started:.0f} s: {outcome.outcome}, {outcome.reason}",
+                f"{time.process_time() - started:.0f} CPU s: {outcome.outcome}, {outcome.reason}",
                 flush=True,
             )
     report("The last fifth", systems)
@@ -98,6 +98,6 @@ def replay(settings: Settings, preset: str) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--preset", default="default")
+    parser.add_argument("--preset", default="quick")
     with TemporaryDirectory() as home:
-        replay(Settings(home=Path(home)), parser.parse_args().preset)
+        replay(Settings(home=Path(home), diversity=0), parser.parse_args().preset)

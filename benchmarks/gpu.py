@@ -17,7 +17,6 @@ import torch
 
 from engine import features as f
 from engine.config import Config, TrainingConfig, configure
-from engine.model.attention import FreshAttention
 from engine.model.encoder import Encoder
 from engine.model.graphs import serving_graphs
 from engine.model.items import ItemEmbedding
@@ -101,10 +100,7 @@ def sequences(users: int, length: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def encode(encoder: Encoder, table: torch.Tensor, tokens: torch.Tensor) -> torch.Tensor:
-    positions = torch.arange(tokens.shape[1], device=tokens.device)[None]
-    return encoder(
-        table[tokens[..., f.TOKEN_ITEM]], tokens, positions, FreshAttention(encoder.config)
-    )
+    return encoder.afresh(table[tokens[..., f.TOKEN_ITEM]], tokens)
 
 
 @torch.no_grad()

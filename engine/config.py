@@ -1,9 +1,11 @@
 """What `train --set` can change. A bundle keeps the whole of it."""
 
+import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
+import numpy as np
 from msgspec import Meta
 
 from engine.arrays import power_of_two
@@ -12,6 +14,8 @@ from schemas.errors import StreamrecError
 Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Weight = Annotated[float, Meta(ge=0, le=1000)]
+
+_LONGEST_SLIDING_WINDOW = 1024  # its prefill has a mask for all the tokens in reach
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -22,11 +26,32 @@ class ModelConfig(Section, frozen=True):
     width: Annotated[int, Meta(ge=8, le=1024)] = 64
     layers: Annotated[int, Meta(ge=1, le=24)] = 2
     heads: Count = 2
-    window: Annotated[int, Meta(ge=2, le=1024)] = 64
+    window: Annotated[int, Meta(ge=2, le=16_384)] = 64
+    attention: Literal["sliding", "full", "anchors", "block_sparse", "lsh", "performer"] = "sliding"
+    positions: Literal["rotary", "sinusoidal", "learned"] = "rotary"
+    feed_forward: Literal["swiglu", "relu", "experts"] = "swiglu"
+    norm: Literal["layer", "rms"] = "layer"
+    norm_position: Literal["pre", "post"] = "pre"
+    objective: Literal["causal", "masked"] = "causal"
+    block: Annotated[int, Meta(ge=2, le=1024)] = 16  # tokens, for the sparse kinds of attention
+    anchors: Annotated[int, Meta(ge=1, le=256)] = 8
+    buckets: Annotated[int, Meta(ge=2, le=256, multiple_of=2)] = 4
+    features: Annotated[int, Meta(ge=4, le=1024)] = 32  # the Performer's
+    experts: Annotated[int, Meta(ge=3, le=64)] = 4
 
     def __post_init__(self) -> None:
         if self.width % (2 * self.heads):
             raise ValueError("model.width must be a multiple of twice model.heads")
+        if self.objective == "masked" and self.attention not in ("sliding", "full"):
+            raise ValueError(
+                f"model.attention={self.attention} only looks back, and model.objective=masked "
+                "must look both ways: use sliding or full"
+            )
+        if self.attention == "sliding" and self.window > _LONGEST_SLIDING_WINDOW:
+            raise ValueError(
+                f"a model.window over {_LONGEST_SLIDING_WINDOW} needs another model.attention, "
+                "such as block_sparse"
+            )
 
     @property
     def head_width(self) -> int:
@@ -35,18 +60,46 @@ class ModelConfig(Section, frozen=True):
     @property
     def period(self) -> int:
         """Rotary angles repeat after this many positions."""
-        return max(4096, power_of_two(16 * self.window))
+        return max(4096, power_of_two(16 * self.window if self.is_cached else self.window))
+
+    @property
+    def decay(self) -> float:
+        """How fast the Performer forgets, per token."""
+        return 4 / self.window
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether an event costs one token. Otherwise the latest window is encoded again."""
+        is_relative = self.positions == "rotary" and self.objective == "causal"
+        return is_relative and self.attention in ("sliding", "performer")
+
+    @property
+    def graphs(self) -> tuple[str, ...]:
+        return ("prefill", "step", "rank") if self.is_cached else ("prefill", "rank")
+
+    @property
+    def cache_dtype(self) -> str:
+        return "float32" if self.attention == "performer" else "float16"
 
     @property
     def slot_bytes(self) -> int:
-        """One user's keys and values in float16."""
-        return 2 * self.layers * self.window * self.width * 2
+        """One user's part of the cache."""
+        return math.prod(self.cache_shape(1)) * np.dtype(self.cache_dtype).itemsize
 
-    def cache_shape(self, slots: int) -> tuple[int, ...]:
+    def cache_shape(self, slots: int) -> tuple[int, int, int, int, int]:
+        """The fourth axis is a ring, which a token writes at its position."""
+        if not self.is_cached:
+            return slots, 1, 1, 1, 1
+        if self.attention == "performer":
+            return slots, self.layers, self.heads, 1, self.features * (self.head_width + 1)
         return slots, 2 * self.layers, self.heads, self.window, self.head_width
 
     def reach(self, layers: int | None = None) -> int:
         """How many of the latest tokens decide the output of so many layers, by default all."""
+        if not self.is_cached:
+            return self.window - (self.objective == "masked")
+        if self.attention == "performer":
+            return (self.layers + 2) * self.window  # by when all is forgotten, to a thousandth
         return (self.layers if layers is None else layers) * (self.window - 1) + 1
 
 
@@ -60,7 +113,7 @@ class RetrievalConfig(Section, frozen=True):
 
 
 class GsuConfig(Section, frozen=True):
-    method: Literal["hnsw", "exact", "recent", "none"] = "hnsw"
+    method: Literal["hnsw", "exact", "lsh", "category", "recent", "none"] = "hnsw"
     neighbours: Annotated[int, Meta(ge=1, le=1024)] = 128
     events: Annotated[int, Meta(ge=1, le=64)] = 8
 
@@ -92,6 +145,8 @@ class TrainingConfig(Section, frozen=True):
     max_tokens: Count = 12_000_000
     batch_tokens: Annotated[int, Meta(ge=64)] | None = None
     accumulation: Count = 1
+    checkpointing: bool = False
+    parallel: Literal["ddp", "fsdp"] = "ddp"  # under torchrun
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     dropout: Share | None = None
     learning_rate: Annotated[float, Meta(gt=0, le=1)] = 0.006

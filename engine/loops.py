@@ -27,3 +27,10 @@ def _pointer(typing: Any, address: Any) -> Any:
 
 pointer = cast(Callable[[int], Any], intrinsic(_pointer))
 """In a compiled loop, an address as `numba.carray` takes it."""
+
+
+def _count_bits(typing: Any, number: Any) -> Any:
+    return number(number), lambda context, builder, signature, arguments: builder.ctpop(*arguments)
+
+
+count_bits = cast(Callable[[int], int], intrinsic(_count_bits))

@@ -18,6 +18,11 @@ class Names(msgspec.Struct):
     labels: list[str]
     attributes: list[tuple[str, str]]
 
+    @property
+    def category_labels(self) -> int:
+        """How many there are. Labels are sorted, so they come first."""
+        return sum(label.startswith("category:") for label in self.labels)
+
 
 def content_labels(
     duration_ms: float | None, creator: str | None, categories: Iterable[str]

@@ -1,6 +1,7 @@
 """Training on the store."""
 
 import hashlib
+import os
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,6 +14,7 @@ from engine.log import Log
 from engine.runtime.bundle import Bundle
 from engine.runtime.export import TrainedModel, write_bundle
 from engine.serving.model import ServedModel
+from engine.training import parallel
 from engine.training.pipeline import train
 from engine.training.progress import Progress
 from schemas.errors import StreamrecError
@@ -42,6 +44,13 @@ def exported(model: TrainedModel, folder: Path, progress: Progress) -> Bundle:
     return bundle
 
 
+def _join_torchrun() -> None:
+    if torch.distributed.is_torchelastic_launched() and int(os.environ["WORLD_SIZE"]) > 1:
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        torch.distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+
+
 def train_version(
     home: Path, stores: Stores, config: Config, progress: Progress, resume: bool = False
 ) -> int:
@@ -50,6 +59,7 @@ def train_version(
     A checkpoint is named after its config and its last event, so that `resume` reads the same
     events however the store has grown.
     """
+    _join_torchrun()
     checkpoints = home / "checkpoints"
     checkpoints.mkdir(parents=True, exist_ok=True)
     name = hashlib.blake2b(msgspec.json.encode(config), digest_size=8).hexdigest()
@@ -60,7 +70,7 @@ def train_version(
         raise StreamrecError(
             f"{checkpoints} has no interrupted run with this preset and these settings"
         )
-    last = max(interrupted) if resume else stores.events.last_arrival()
+    last = parallel.agreed(max(interrupted) if resume else stores.events.last_arrival())
 
     log = read_log(stores, progress, last)
     with TemporaryDirectory() as folder:

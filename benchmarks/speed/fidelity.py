@@ -18,7 +18,6 @@ from engine.log import Log
 from engine.runtime.bundle import INDEX, Bundle
 from engine.serving.index import ItemIndex
 from engine.serving.recommender import Recommender
-from engine.training.contexts import encode
 
 _USERS = 600
 
@@ -39,7 +38,7 @@ def _encoding_afresh(bundle: Bundle) -> Recommender:
                 state.tokens[None, -encoder.config.reach() :, :TOKEN_MINUTE].copy()
             )
             if state.length:
-                vector[:] = encode(encoder, table[tokens[..., TOKEN_ITEM]], tokens)[0, -1]
+                vector[:] = encoder.afresh(table[tokens[..., TOKEN_ITEM]], tokens)[0, -1]
         return users
 
     recommender.model.cache.update = fresh
@@ -66,7 +65,11 @@ def fidelity(rig: Rig) -> None:
         )
         changes = {
             "as served": {},
-            "with HNSW candidates": {"index": ItemIndex.load(folder / INDEX, config.model.width)},
+            "with HNSW candidates": {
+                "index": ItemIndex.load(
+                    folder / INDEX, config.model.width, bundle.manifest.index_effort
+                )
+            },
             "with an exact GSU": {"manifest": scanning},
         }
         systems = {

@@ -27,7 +27,7 @@ def swaps(rig: Rig) -> None:
     """Two workers, between a model of 4 layers and one of 2 with fewer items."""
     audience = Audience(split("ml-1m")[1])
     users, windows, memory = audience.users[:_ACTIVE_USERS], [], []
-    with rig.loaded_site("ml-1m") as site:
+    with rig.loaded_site("ml-1m", partitions=6) as site:
         register(site, bundle_folder("ml-1m", layers=2, share=0.1))
         workers, rollout = (
             [site.start_worker() for _ in range(2)],

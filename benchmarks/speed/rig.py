@@ -23,7 +23,7 @@ from stream_app.settings import Settings
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
 from stream_app.training import train_bundle
-from tests.support.servers import kafka_server, postgres_server
+from tests.support.servers import Kafka, Postgres, running
 from tests.support.site import Site, new_database
 
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "streamrec-bench"
@@ -141,18 +141,20 @@ class Rig:
     @cached_property
     def brokers(self) -> str:
         with aside():
-            return self._stack.enter_context(kafka_server())
+            return self._stack.enter_context(running(Kafka)).address
 
     @cached_property
     def postgres(self) -> str:
         with aside():
-            return self._stack.enter_context(postgres_server())
+            return self._stack.enter_context(running(Postgres)).address
 
     @contextmanager
     def site(self, sqlite: bool = False, kafka: bool = True, **settings: object) -> Iterator[Site]:
         name = f"bench_{secrets.token_hex(4)}"
         settings |= {} if sqlite else {"database_url": new_database(self.postgres, name)}
         settings |= {"brokers": self.brokers, "namespace": name} if kafka else {}
+        # A backlog is read a partition at a time, so with more of them users would repeat in a batch.
+        settings.setdefault("partitions", 1)
         with TemporaryDirectory(dir=self.scratch) as folder:
             site = Site(Path(folder), **settings)
             try:

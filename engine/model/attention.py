@@ -1,14 +1,12 @@
-"""One sliding window, reached three ways. Tensors are [batch, heads, tokens, head width]."""
+"""The sliding window with its cache. Tensors are [batch, heads, tokens, head width]."""
 
 from typing import Protocol
 
 import torch
 from torch import Tensor
-from torch.nn.functional import scaled_dot_product_attention
 
 from engine.config import ModelConfig
-
-MASKED = -1e4
+from engine.model.sparse import MASKED
 
 
 class Attention(Protocol):
@@ -22,23 +20,6 @@ class Attention(Protocol):
 def within_window(query_positions: Tensor, key_positions: Tensor, window: int) -> Tensor:
     distance = query_positions.unsqueeze(-1) - key_positions.unsqueeze(-2)
     return (distance >= 0) & (distance < window)
-
-
-class FreshAttention:
-    """Every token of sequences that are padded on the right. Training uses it."""
-
-    def __init__(self, config: ModelConfig) -> None:
-        self.window = config.window
-
-    def outputs(self, layer: int) -> None:
-        return None
-
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        if key.shape[2] <= self.window:
-            return scaled_dot_product_attention(query, key, value, is_causal=True, scale=1.0)
-        positions = torch.arange(key.shape[2], device=key.device)
-        visible = within_window(positions, positions, self.window)
-        return scaled_dot_product_attention(query, key, value, visible, scale=1.0)
 
 
 class _CacheFiller:

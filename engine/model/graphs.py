@@ -1,13 +1,17 @@
-"""The three functions that serving runs. Their argument names are the ONNX graphs' inputs.
+"""The functions that serving runs. Their argument names are the ONNX graphs' inputs.
 
 The catalogue's tables and the cache are arguments, not weights, so that the graphs share one copy.
 """
 
+from functools import partial
+
+import torch
 from torch import Tensor, nn
 
 from engine.features import CONTENT_SIGNALS, TOKEN_ITEM
 from engine.model.attention import PrefillAttention, StepAttention
 from engine.model.encoder import Encoder
+from engine.model.performer import PerformerPass, PerformerStep
 from engine.model.ranker import Matches, Ranker, to_scores
 
 OUTPUTS = {
@@ -27,7 +31,7 @@ class EncoderGraph(nn.Module):
         tokens: Tensor,
         positions: Tensor,
         item_vectors: Tensor,
-        attention: PrefillAttention | StepAttention,
+        attention: PrefillAttention | StepAttention | PerformerPass | PerformerStep,
     ) -> tuple[Tensor, Tensor]:
         items = nn.functional.embedding(tokens[..., TOKEN_ITEM], item_vectors)
         return self.encoder(items, tokens, positions, attention)[:, -1], attention.cache_entries()
@@ -37,16 +41,38 @@ class PrefillGraph(EncoderGraph):
     def forward(
         self, tokens: Tensor, positions: Tensor, item_vectors: Tensor
     ) -> tuple[Tensor, Tensor]:
-        attention = PrefillAttention(self.encoder.config, positions)
-        return self.encode(tokens, positions, item_vectors, attention)
+        config, encode = self.encoder.config, partial(self.encode, tokens, positions, item_vectors)
+        if config.attention == "performer":
+            return encode(PerformerPass(config, self.encoder.projection, positions))
+        return encode(PrefillAttention(config, positions))
+
+
+class WindowGraph(EncoderGraph):
+    """The prefill of a model without a cache. Its positions count from the window's first token."""
+
+    def forward(
+        self, tokens: Tensor, positions: Tensor, item_vectors: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        count, lengths = tokens.size(1), (positions >= 0).sum(1)
+        places = (torch.arange(count, device=tokens.device) + count - lengths[:, None]) % count
+        tokens = tokens.gather(
+            1, places.unsqueeze(2).expand_as(tokens)
+        )  # padding goes to the right
+        items = nn.functional.embedding(tokens[..., TOKEN_ITEM], item_vectors)
+        vectors = self.encoder.after(items, tokens, lengths)
+        return vectors, vectors[:, :1, None, None, None].to(
+            getattr(torch, self.encoder.config.cache_dtype)
+        )
 
 
 class StepGraph(EncoderGraph):
     def forward(
         self, tokens: Tensor, positions: Tensor, slots: Tensor, cache: Tensor, item_vectors: Tensor
     ) -> tuple[Tensor, Tensor]:
-        attention = StepAttention(self.encoder.config, positions, cache, slots)
-        return self.encode(tokens, positions, item_vectors, attention)
+        config, encode = self.encoder.config, partial(self.encode, tokens, positions, item_vectors)
+        if config.attention == "performer":
+            return encode(PerformerStep(config, self.encoder.projection, positions, cache, slots))
+        return encode(StepAttention(config, positions, cache, slots))
 
 
 class RankGraph(nn.Module):
@@ -82,8 +108,8 @@ class RankGraph(nn.Module):
 
 def serving_graphs(encoder: Encoder, ranker: Ranker) -> dict[str, nn.Module]:
     graphs = {
-        "prefill": PrefillGraph(encoder),
+        "prefill": PrefillGraph(encoder) if encoder.config.is_cached else WindowGraph(encoder),
         "step": StepGraph(encoder),
         "rank": RankGraph(ranker),
     }
-    return {name: graph.eval() for name, graph in graphs.items()}
+    return {name: graphs[name].eval() for name in encoder.config.graphs}

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from engine import features
 from engine.config import Config
-from engine.model.attention import MASKED
 from engine.model.dropout import SlicedDropout
 from engine.model.esu import ExactSearchUnit
+from engine.model.sparse import MASKED
 from schemas.recommendation import TASKS
 
 USER_FEATURES = features.USER_COUNTS + 7

@@ -16,18 +16,28 @@ from schemas.errors import StreamrecError
 from schemas.recommendation import ScoresGiven
 
 FORMAT_VERSION = 1
-GRAPHS = ("prefill", "step", "rank")
 MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"
 PROBES = "probes.safetensors"
 INDEX = "items.hnsw"
-FILES = (VOCABULARY, WEIGHTS, TABLES, PROBES, INDEX, *(f"{graph}.onnx" for graph in GRAPHS))
 
 
 class BundleError(StreamrecError):
     pass
+
+
+def files_of(config: Config) -> list[str]:
+    """All but the manifest."""
+    return [
+        VOCABULARY,
+        WEIGHTS,
+        TABLES,
+        PROBES,
+        INDEX,
+        *(f"{each}.onnx" for each in config.model.graphs),
+    ]
 
 
 class Facts(msgspec.Struct):
@@ -49,6 +59,7 @@ class Manifest(msgspec.Struct):
     format_version: int
     config: Config
     facts: Facts
+    index_effort: int
     checksums: dict[str, str]
 
 
@@ -71,10 +82,12 @@ class Bundle:
             manifest,
             Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
             Tables.of(load_file(folder / TABLES)),
-            {graph: (folder / f"{graph}.onnx").read_bytes() for graph in GRAPHS},
+            {graph: (folder / f"{graph}.onnx").read_bytes() for graph in config.model.graphs},
             load_file(folder / WEIGHTS),
             load_file(folder / PROBES),
-            ItemIndex.load(folder / INDEX, config.model.width) if indexed else None,
+            ItemIndex.load(folder / INDEX, config.model.width, manifest.index_effort)
+            if indexed
+            else None,
         )
 
 
@@ -106,7 +119,7 @@ def verified_manifest(folder: Path) -> Manifest:
         return folder / name
 
     manifest = read_manifest(present(MANIFEST).read_bytes())
-    for name in FILES:
+    for name in files_of(manifest.config):
         if checksum(present(name)) != manifest.checksums.get(name):
             raise BundleError(f"the bundle's {name} does not match its checksum")
     return manifest

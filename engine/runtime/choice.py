@@ -68,7 +68,7 @@ def open_backend(
             backend: Backend = OnnxRuntimeBackend(bundle, tables, slots)
         else:
             backend = _on_device(name, choice, bundle, tables, slots)
-        check_probes(backend, bundle.probes)
+        check_probes(backend, bundle.probes, bundle.manifest.config.model.is_cached)
         return backend
 
     if choice.name != "auto":

@@ -19,7 +19,6 @@ from engine.runtime.signatures import Signatures, Size, Spec
 from engine.runtime.tables import RankTables
 
 _ALIGNMENT = 256  # TensorRT's, for every address
-_GRAPHS = ("prefill", "step", "rank")
 
 
 class Executor(Protocol):
@@ -71,7 +70,9 @@ class DeviceBackend:
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._graph_memory = torch.cuda.graph_pool_handle() if self._stream else None
         largest = [
-            (graph, each.largest) for graph in _GRAPHS for each in signatures.profiles(graph)
+            (graph, each.largest)
+            for graph in signatures.config.model.graphs
+            for each in signatures.profiles(graph)
         ]
         entries = max(
             _bytes(signatures.entries(size)) for graph, size in largest if graph != "rank"

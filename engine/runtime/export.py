@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from engine import features as f
 from engine.arrays import Array
 from engine.config import Config
-from engine.model.attention import FreshAttention
 from engine.model.encoder import Encoder
 from engine.model.graphs import serving_graphs
 from engine.model.items import ItemEmbedding
@@ -21,6 +20,7 @@ from engine.model.ranker import Ranker
 from engine.runtime import bundle
 from engine.runtime.backend import RankInputs
 from engine.runtime.bundle import Facts, Manifest
+from engine.runtime.index_effort import sufficient_effort
 from engine.runtime.onnx_export import export_graph
 from engine.runtime.probes import PROBE_USERS
 from engine.runtime.tables import Tables
@@ -54,29 +54,31 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     network = model.network.cpu().eval()
     probes = _probes(model)
     graphs = serving_graphs(network.encoder, network.ranker)
-    for name, inputs in _example_inputs(model, probes).items():
-        export_graph(name, graphs[name], inputs, folder / f"{name}.onnx")
+    examples = _example_inputs(model, probes)
+    for name, graph in graphs.items():
+        export_graph(name, graph, examples[name], folder / f"{name}.onnx")
     (folder / bundle.WEIGHTS).write_bytes(safetensors.torch.save(network.state_dict()))
     (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables.arrays()))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
     (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
-    ItemIndex.build(model.tables.rank.item_vectors, torch.get_num_threads()).save(
-        folder / bundle.INDEX
-    )
+    index = ItemIndex.for_candidates(model.tables.rank.item_vectors, torch.get_num_threads())
+    index.save(folder / bundle.INDEX)
+    effort = sufficient_effort(index, model.tables.search, network.encoder, model.config)
 
-    checksums = {name: bundle.checksum(folder / name) for name in bundle.FILES}
-    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
+    checksums = {name: bundle.checksum(folder / name) for name in bundle.files_of(model.config)}
+    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, effort, checksums)
     (folder / bundle.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
     return manifest
 
 
 def _example_inputs(model: TrainedModel, probes: dict[str, Array]) -> dict[str, dict[str, Array]]:
-    """One user fewer than the probes have, so that they catch a size fixed by the trace."""
+    """Smaller than the probes, so that those catch a size which the trace fixed."""
     tokens, positions = probes["tokens"][1:], probes["positions"][1:]
+    first = min(2, tokens.shape[1] - 1)
     items = {"item_vectors": model.tables.rank.item_vectors}
-    cache = np.zeros(model.config.model.cache_shape(len(tokens)), np.float16)
+    cache = np.zeros(model.config.model.cache_shape(len(tokens)), model.config.model.cache_dtype)
     return {
-        "prefill": {"tokens": tokens[:, 1:], "positions": positions[:, 1:], **items},
+        "prefill": {"tokens": tokens[:, first:], "positions": positions[:, first:], **items},
         "step": {
             "tokens": tokens[:, -1:],
             "positions": positions[:, -1:],
@@ -97,16 +99,18 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
     limits = (items, f.TOKEN_TYPES, f.GAP_BUCKETS)
     tokens = random.integers(0, limits, (PROBE_USERS, length, 3), np.int32)
     positions = np.tile(np.arange(length, dtype=np.int32), (PROBE_USERS, 1))
-    vectors = network.encoder(
-        torch.from_numpy(model.tables.rank.item_vectors[tokens[..., f.TOKEN_ITEM]]),
-        torch.from_numpy(tokens),
-        torch.from_numpy(positions),
-        FreshAttention(config.model),
-    ).numpy()
+
+    def after(own: Array) -> Array:
+        own = own if config.model.is_cached else own[:, -config.model.reach() :]
+        items, lengths = (
+            model.tables.rank.item_vectors[own[..., f.TOKEN_ITEM]],
+            np.full(len(own), own.shape[1]),
+        )
+        return network.encoder.after(*map(torch.from_numpy, (items, own, lengths))).numpy()
 
     matches = (PROBE_USERS, config.retrieval.candidates, config.gsu.events)
     inputs = RankInputs(
-        vectors[:, -1].copy(),
+        after(tokens),
         random.integers(0, 50, (PROBE_USERS, f.USER_COUNTS)).astype(np.float32),
         random.integers(
             0, len(model.names.attributes) + 1, (PROBE_USERS, f.MAX_ATTRIBUTES), np.int32
@@ -122,7 +126,7 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
     return inputs | {
         "tokens": tokens,
         "positions": positions,
-        "prefilled_vectors": vectors[:, -2].copy(),
+        "prefilled_vectors": after(tokens[:, :-1]),
         "scores": scores.numpy(),
     }
 

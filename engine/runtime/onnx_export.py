@@ -20,6 +20,7 @@ def export_graph(graph: str, module: nn.Module, examples: Mapping[str, Array], p
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but needs under a second where the other needs 50.
         warnings.simplefilter("ignore", DeprecationWarning)
+        warnings.filterwarnings("ignore", "Constant folding")  # which ONNX Runtime does later
         torch.onnx.export(
             module,
             tuple(torch.from_numpy(examples[name]) for name in names),

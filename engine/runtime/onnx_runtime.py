@@ -3,7 +3,7 @@ import onnxruntime
 
 from engine.arrays import Array, Floats, Ints
 from engine.runtime.backend import Ranked, RankInputs
-from engine.runtime.bundle import GRAPHS, Bundle
+from engine.runtime.bundle import Bundle
 from engine.runtime.tables import RankTables
 
 
@@ -23,13 +23,13 @@ class OnnxRuntimeBackend:
             graph: onnxruntime.InferenceSession(
                 bundle.graphs[graph], options, providers=["CPUExecutionProvider"]
             )
-            for graph in GRAPHS
+            for graph in bundle.graphs
         }
         self._tables = tables
-        self._config = config = bundle.manifest.config.model
+        config = bundle.manifest.config.model
         self.slots = slots
         # Pages of a zeroed array take no memory until a slot is used.
-        self._cache = np.zeros(config.cache_shape(slots), np.float16)
+        self._cache = np.zeros(config.cache_shape(slots), config.cache_dtype)
         self._cache_rows = self._cache.reshape(-1, *self._cache.shape[2:])
 
     def prefill(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
@@ -54,6 +54,7 @@ class OnnxRuntimeBackend:
         feed.update(tokens=tokens, positions=positions, item_vectors=self._tables.item_vectors)
         vectors: Floats
         vectors, entries = self._sessions[graph].run(None, feed)
-        ring = positions[:, -self._config.window :] % self._config.window
+        places = self._cache.shape[3]
+        ring = positions[:, -places:] % places
         self._cache[slots[:, None], :, :, ring] = entries.transpose(0, 3, 1, 2, 4)
         return vectors

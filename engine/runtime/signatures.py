@@ -81,7 +81,7 @@ class Signatures:
         model = self.config.model
         widths = (model.width, self.config.ranker.width, f.ITEM_STATISTICS)
         slots, rows, *row = model.cache_shape(self.slots)
-        return {"cache": Spec((slots * rows, *row), "float16")} | {
+        return {"cache": Spec((slots * rows, *row), model.cache_dtype)} | {
             name: Spec((self.items, width), "float32")
             for name, width in zip(RankTables._fields, widths, strict=True)
         }
@@ -98,4 +98,7 @@ class Signatures:
     def entries(self, size: Size) -> Spec:
         """The encoder's other output, which goes into the cache."""
         users, rows, heads, window, head_width = self.config.model.cache_shape(size.users)
-        return Spec((users, rows, heads, min(window, size.length), head_width), "float16")
+        return Spec(
+            (users, rows, heads, min(window, size.length), head_width),
+            self.config.model.cache_dtype,
+        )

@@ -42,8 +42,12 @@ class _Encoding:
     edition: object  # of the history that the state follows
 
 
+def _slot_bytes(config: ModelConfig) -> int:
+    return config.slot_bytes + 4 * (config.width + MAX_ATTRIBUTES + 1)
+
+
 def slots_within(budget_bytes: int, config: ModelConfig) -> int:
-    return SCRATCH_SLOTS + max(1, int(_SLOTS_SHARE * budget_bytes) // config.slot_bytes)
+    return SCRATCH_SLOTS + max(1, int(_SLOTS_SHARE * budget_bytes) // _slot_bytes(config))
 
 
 class EncodingCache:
@@ -69,16 +73,37 @@ class EncodingCache:
         states = [encoding.state for encoding in encodings]
         places = addresses(states)
         slots = np.array([encoding.slot for encoding in encodings], np.int32)
-        lengths, encoded = lengths_of(places), self._encoded[slots]
-        missed = lengths - encoded > np.where(encoded, _MAX_STEPS, 1)
-        if misses := int(np.count_nonzero(missed)):
-            self._prefill(places[missed], slots[missed], lengths[missed])
-        self._step(places, slots, lengths)
+        misses = self._encode(places, slots)
         self.hits += len(states) - misses
         self.misses += misses
         while self._spare_bytes < 0 and len(self._encodings) > len(states):
             self._evict_oldest()
         return Users(states, places, slots, self._vectors[slots], self._profiles[slots])
+
+    def _encode(self, places: Ints, slots: Ints) -> int:
+        """Brings the slots up to the states at these addresses. Returns the misses."""
+        lengths, encoded = lengths_of(places), self._encoded[slots]
+        missed = lengths - encoded > np.where(encoded, _MAX_STEPS, 1)
+        afresh = missed if self._config.is_cached else lengths > encoded
+        if afresh.any():
+            self._prefill(places[afresh], slots[afresh], lengths[afresh])
+        self._step(places, slots, lengths)
+        return int(np.count_nonzero(missed))
+
+    def copies(self, users: Users, room: int) -> Users:
+        """In the scratch slots, each with room for so many more events."""
+        states, slots = (
+            [state.copy(room) for state in users.states],
+            np.arange(len(users.slots), dtype=np.int32),
+        )
+        self._backend.copy_slots(users.slots, slots)
+        self._encoded[slots] = self._encoded[users.slots]
+        return users._replace(states=states, addresses=addresses(states), slots=slots)
+
+    def advanced(self, copies: Users) -> Users:
+        """After their states have taken more events."""
+        self._encode(copies.addresses, copies.slots)
+        return copies._replace(vectors=self._vectors[copies.slots])
 
     def _follow(self, histories: Sequence[History]) -> list[_Encoding]:
         """Brings each user's state up to their history."""
@@ -114,7 +139,7 @@ class EncodingCache:
             if self._used_slots < self._backend.slots:
                 self._free_slots.append(self._used_slots)
                 self._used_slots += 1
-                self._spare_bytes -= self._config.slot_bytes
+                self._spare_bytes -= _slot_bytes(self._config)
             else:
                 self._evict_oldest()
         slot = self._free_slots.pop()

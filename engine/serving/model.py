@@ -30,7 +30,9 @@ class ServedModel:
         self.backend, self.passed_over = open_backend(choice, bundle, self.shelf.tables, slots)
         self.cache = EncodingCache(self.backend, self.config.model, bundle.vocabulary, cache_bytes)
         self.users_at_once = min(self.backend.users_at_once, self.cache.capacity)
-        self.search = Search(self.shelf.search_tables, bundle.index, self.config)
+        self.search = Search(
+            self.shelf.search_tables, bundle.index, self.config, self.vocabulary.names
+        )
 
     def follow(self, catalogue: LiveCatalogue) -> None:
         if self.shelf.follow(catalogue):

@@ -11,11 +11,8 @@ from engine.serving.retrieval import Permits
 from engine.serving.user_state import (
     UserState,
     absorb_all,
-    addresses,
     bar,
     gap_in,
-    lengths_of,
-    tokens_at,
 )
 from engine.serving.wire import scored_items
 from schemas.recommendation import ScoredItem
@@ -40,9 +37,8 @@ def queues(
 def _generate(
     model: ServedModel, real: Users, permits: Permits, blend: Blend, length: int
 ) -> list[list[ScoredItem]]:
-    states, each = [state.copy(length) for state in real.states], np.arange(len(real.slots))
-    users = real._replace(states=states, addresses=addresses(states), slots=each.astype(np.int32))
-    model.backend.copy_slots(real.slots, users.slots)
+    users = model.cache.copies(real, length)
+    states, each = users.states, np.arange(len(real.slots))
     moves = np.array(list(map(_usual_move, states)))
     rows, chosen = moves.copy(), []
     taken = np.array([state.tokens[-1, f.TOKEN_ITEM] for state in states])
@@ -57,9 +53,7 @@ def _generate(
         chosen.append((taken, np.exp(logs[best]), scores[best]))
         rows[:, f.ROW_TIME] = [state.last_time for state in states] + moves[:, f.ROW_TIME]
         absorb_all(users.addresses, each, each + 1, taken, rows)
-        positions = lengths_of(users.addresses)[:, None] - 1
-        vectors = model.backend.step(tokens_at(users.addresses, positions), positions, users.slots)
-        users = users._replace(vectors=vectors)
+        users = model.cache.advanced(users)
     items, blended, scores = (np.stack(column, 1) for column in zip(*chosen, strict=True))
     lengths = np.count_nonzero(items, axis=1)
     return scored_items(model.shelf.item_ids[items], blended, scores, lengths, model.facts.tasks)

@@ -3,9 +3,11 @@
 import numpy as np
 
 from engine.arrays import Floats, Ints
-from engine.features import UNKNOWN
+from engine.features import TOKEN_ITEM, UNKNOWN
+from engine.loops import compiled, count_bits
 from engine.serving.gsu import SIMILARITY_STEPS, Related
 from engine.serving.item_set import ITEM
+from engine.serving.retrieval import holds
 from engine.serving.user_state import parts
 
 
@@ -51,5 +53,86 @@ class ExactScan:
             found = np.s_[user, :, : best.shape[1]]
             items[found] = np.where(taken[best] == own[:, None], UNKNOWN, taken[best])
             similarities[found] = as_bytes(np.take_along_axis(cosines, best, 1))
-        lists = np.arange(candidates.size, dtype=np.int32).reshape(candidates.shape)
-        return Related(items.reshape(lists.size, -1), similarities.reshape(lists.size, -1), lists)
+        return _a_list_each(items, similarities)
+
+
+class SimHash:
+    """Compares 64-bit signatures with those of all the user's items: a scan, but a cheap one."""
+
+    def __init__(self, item_vectors: Floats, events: int) -> None:
+        planes = np.random.RandomState(0).normal(size=(item_vectors.shape[1], 64))  # never changes
+        sides = directions(item_vectors) @ planes.astype(np.float32) > 0
+        self._signatures, self._events = np.packbits(sides, axis=1).view(np.int64).ravel(), events
+        self._similarities = as_bytes(np.cos(np.pi * np.arange(65) / 64))
+
+    def __call__(self, states: Ints, candidates: Ints) -> Related:
+        own = _trained(candidates, len(self._signatures))
+        items, distances = _nearest_signatures(states, own, self._signatures, self._events)
+        return _a_list_each(items, self._similarities[distances])
+
+
+@compiled
+def _nearest_signatures(
+    states: Ints, candidates: Ints, signatures: Ints, events: int
+) -> tuple[Ints, Ints]:
+    items = np.zeros((len(states), candidates.shape[1], events), np.int32)
+    distances = np.full(items.shape, 32, np.uint8)  # any further is no likeness at all
+    for user in range(len(states)):
+        keys = parts(states[user]).table[:, ITEM]
+        taken = np.sort(keys[keys > 0])
+        theirs = signatures[taken]
+        for column in range(candidates.shape[1]):
+            candidate, best, near = (
+                candidates[user, column],
+                items[user, column],
+                distances[user, column],
+            )
+            for other in range(len(taken)):
+                distance, place = count_bits(theirs[other] ^ signatures[candidate]), events - 1
+                if distance < near[place] and taken[other] != candidate:
+                    while place and near[place - 1] > distance:
+                        best[place], near[place] = best[place - 1], near[place - 1]
+                        place -= 1
+                    best[place], near[place] = taken[other], distance
+    return items, distances
+
+
+class SameCategory:
+    """SIM's hard search: the user's latest items with the candidate's first category."""
+
+    def __init__(self, content: Ints, category_labels: int, events: int) -> None:
+        self._content, self._category_labels, self._events = content, category_labels, events
+
+    def __call__(self, states: Ints, candidates: Ints) -> Related:
+        items = _latest_alike(
+            states, candidates, self._content, self._category_labels, self._events
+        )
+        return _a_list_each(items, as_bytes(np.ones(items.shape)))
+
+
+@compiled
+def _latest_alike(
+    states: Ints, candidates: Ints, content: Ints, category_labels: int, events: int
+) -> Ints:
+    items = np.zeros((len(states), candidates.shape[1], events), np.int32)
+    for user in range(len(states)):
+        tokens = parts(states[user]).tokens
+        for column in range(candidates.shape[1]):
+            candidate, own = candidates[user, column], items[user, column]
+            category, found = UNKNOWN, 0
+            for label in content[candidate][::-1]:
+                category = label if 0 < label <= category_labels else category
+            for token in range(len(tokens) - 1, -1, -1):
+                if found == events or category == UNKNOWN:
+                    break
+                item = tokens[token, TOKEN_ITEM]
+                if holds(content[item], category) and item != candidate and not holds(own, item):
+                    own[found], found = item, found + 1
+    return items
+
+
+def _a_list_each(items: Ints, similarities: Ints) -> Related:
+    """From [users, candidates, events]."""
+    users, candidates, events = items.shape
+    lists = np.arange(users * candidates, dtype=np.int32).reshape(users, candidates)
+    return Related(items.reshape(-1, events), similarities.reshape(-1, events), lists)

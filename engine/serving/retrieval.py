@@ -11,7 +11,7 @@ from engine.serving.index import ItemIndex
 from engine.serving.item_set import ABSENT, BARRED, find, may_hold
 from engine.serving.user_state import parts
 
-_FETCHED_PER_CANDIDATE = (3, 12, 48)  # make up for excluded items and for the index's misses
+_WIDER_SEARCHES = (3, 12, 48)  # for a user who may not be shown most of what the index finds
 _BLOCK = 32
 
 
@@ -42,8 +42,9 @@ class Retrieval:
         if self._index is None:
             return self._exact(states, vectors, permits, count)
         chosen, short = np.zeros((len(states), count), np.int32), np.arange(len(states))
-        for factor in _FETCHED_PER_CANDIDATE:
-            if (found := self._index.search(vectors[short], factor * count)) is None:
+        for factor in _WIDER_SEARCHES:
+            found = self._index.search(vectors[short], factor * count)
+            if found is None:
                 break
             chosen[short] = best_allowed(states[short], *permits.of(short), *found, count)
             if not len(short := short[chosen[short, -1] == UNKNOWN]):

@@ -10,9 +10,10 @@ from engine.runtime.tables import SearchTables
 from engine.serving import gsu
 from engine.serving.content import ContentMatch
 from engine.serving.index import ItemIndex
-from engine.serving.related import ExactScan, NeighbourLists
+from engine.serving.related import ExactScan, NeighbourLists, SameCategory, SimHash
 from engine.serving.retrieval import Permits, Retrieval
 from engine.serving.transitions import Transitions
+from engine.vocabulary import Names
 
 _NO_PERMITS = Permits.without_rules(0, False)
 
@@ -26,9 +27,11 @@ class Found(NamedTuple):
 
 
 class Search:
-    def __init__(self, tables: SearchTables, index: ItemIndex | None, config: Config) -> None:
+    def __init__(
+        self, tables: SearchTables, index: ItemIndex | None, config: Config, names: Names
+    ) -> None:
         self.retrieval = Retrieval(tables.item_vectors, index)
-        self._relate, self._gsu = _relate(tables, config.gsu), config.gsu
+        self._relate, self._gsu = _relate(tables, config.gsu, names), config.gsu
         self._transitions = Transitions(tables.successors, tables.successor_shares)
         self._content = ContentMatch(tables.content, tables.label_shares)
         self._counted = config.retrieval.counted
@@ -57,10 +60,14 @@ class Search:
         return Found(candidates, matches.items, matches.contexts, matches.similarities, signals)
 
 
-def _relate(tables: SearchTables, config: GsuConfig) -> gsu.Relate | None:
+def _relate(tables: SearchTables, config: GsuConfig, names: Names) -> gsu.Relate | None:
     match config.method:
         case "hnsw":
             return NeighbourLists(tables.neighbours, tables.neighbour_similarities)
         case "exact":
             return ExactScan(tables.item_vectors, config.events)
+        case "lsh":
+            return SimHash(tables.item_vectors, config.events)
+        case "category":
+            return SameCategory(tables.content, names.category_labels, config.events)
     return None

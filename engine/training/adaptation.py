@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from engine.config import Config, Section
 from engine.features import TOKEN_ITEM
+from engine.training import parallel
 from engine.training.dataset import Dataset
 
 _SPARSE, _DENSE = 12, 250  # examples of an item
@@ -18,7 +19,8 @@ AnySection = TypeVar("AnySection", bound=Section)
 
 def adapted(config: Config, data: Dataset) -> Config:
     """The fewer examples an item has, and the more often each is seen, the more regularisation."""
-    training, tokens = config.training, len(data.tokens)
+    training, tokens, processes = config.training, len(data.tokens), parallel.processes()
+    training = replace(training, accumulation=-(-training.accumulation // processes) * processes)
     targets = data.tokens[data.predictable, TOKEN_ITEM]
     per_item = len(targets) / len(np.unique(targets))
     sparsity = float(np.interp(np.log(per_item), np.log([_SPARSE, _DENSE]), [1, 0]))

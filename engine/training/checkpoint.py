@@ -8,6 +8,7 @@ import torch
 
 from engine.arrays import Array
 from engine.config import Config
+from engine.training import parallel
 
 
 class Checkpoint:
@@ -28,7 +29,7 @@ class Checkpoint:
         return saved if saved["fingerprint"] == self._fingerprint else None
 
     def save(self, state: dict[str, Any]) -> None:
-        if self._path:
+        if self._path and parallel.rank() == 0:
             partial = self._path.with_suffix(".partial")
             torch.save(state | {"fingerprint": self._fingerprint}, partial)
             partial.replace(self._path)

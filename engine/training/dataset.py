@@ -158,6 +158,11 @@ class Dataset:
         return np.flatnonzero(opens)
 
     @cached_property
+    def is_predictable(self) -> Flags:
+        """For each token."""
+        return np.bincount(self.predictable, minlength=len(self.token_events)) > 0
+
+    @cached_property
     def predictable(self) -> Ints:
         """The take-ups that have a token before them."""
         return self.take_ups[self.take_ups > self.token_starts[self.token_users[self.take_ups]]]

@@ -13,6 +13,7 @@ from engine.config import Config
 from engine.features import TOKEN_ITEM
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
+from engine.training import parallel
 from engine.training.checkpoint import Checkpoint
 from engine.training.contexts import vectors_at
 from engine.training.dataset import Dataset
@@ -43,18 +44,17 @@ class EncoderFit:
         self.epochs = 0
 
     def fit(self, progress: Progress, checkpoint: Checkpoint) -> None:
-        spans, optimisers = learnable_spans(self._data, self._cuts), self._steps.optimiser.parts
+        spans, optimiser = learnable_spans(self._data, self._cuts), self._steps.optimiser
         schedule = Schedule.of(self._config.training.epochs_for(spans.tokens))
         best = self._modules.state_dict()
-        if saved := checkpoint.load():
+        if saved := parallel.agreed(checkpoint.load()):
             schedule, self.epochs, best = (
                 Schedule(**saved["schedule"]),
                 saved["epochs"],
                 saved["best"],
             )
             self._modules.load_state_dict(saved["weights"])
-            for optimiser, state in zip(optimisers, saved["optimisers"], strict=True):
-                optimiser.load_state_dict(state)
+            optimiser.restore(saved["optimisers"])
 
         def pace(part: float) -> Pace:
             done = (self.epochs + part) / schedule.epochs
@@ -67,7 +67,7 @@ class EncoderFit:
         while self.epochs < schedule.epochs:
             self._steps.epoch(spans, self._cuts, self._random(1, self.epochs), pace)
             self.epochs += 1
-            schedule.observe(self.epochs, self.validate())
+            schedule.observe(self.epochs, parallel.agreed(self.validate()))
             if schedule.quality == schedule.best_quality:
                 best = copy.deepcopy(self._modules.state_dict())
             checkpoint.save(
@@ -76,11 +76,16 @@ class EncoderFit:
                     "epochs": self.epochs,
                     "best": best,
                     "weights": self._modules.state_dict(),
-                    "optimisers": [optimiser.state_dict() for optimiser in optimisers],
+                    "optimisers": optimiser.state(),
                 }
             )
         if schedule.overfitted:
             self._modules.load_state_dict(best)
+        if parallel.processes() > 1:
+            state = optimiser.state()
+            parallel.leave()
+            self._steps = EncoderSteps(self._items, self._encoder, self._data, self._config)
+            self._steps.optimiser.restore(state)
         progress("Training the encoder", 1)
 
     def fit_newest(self, progress: Progress) -> None:

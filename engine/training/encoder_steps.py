@@ -2,18 +2,20 @@
 
 from collections.abc import Callable
 from functools import partial
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Flags, Floats, Ints
 from engine.config import Config
 from engine.features import TOKEN_ITEM, UNKNOWN
 from engine.model.encoder import Encoder
+from engine.model.feed_forward import Experts
 from engine.model.items import ItemEmbedding
-from engine.training.contexts import encode
+from engine.training import masking, parallel
 from engine.training.dataset import Dataset
 from engine.training.optimiser import Optimiser
 from engine.training.scheduled_sampling import feed_own_predictions
@@ -22,6 +24,7 @@ from engine.training.windows import Batch, Spans, batches, random_windows
 
 _UNKNOWN_RATE = 0.005  # inputs hidden, so that the unknown item gets a useful vector
 _LOOKAHEAD = 3
+_BALANCE = 0.01  # the weight of the experts' load-balancing loss
 
 
 class Pace(NamedTuple):
@@ -42,12 +45,17 @@ class EncoderSteps:
     def __init__(
         self, items: ItemEmbedding, encoder: Encoder, data: Dataset, config: Config
     ) -> None:
-        self._items, self._encoder, self._data = items, encoder, data
-        self._config = config.training
+        self._own, self._data, self._config = (
+            parallel.Learner(items, encoder),
+            data,
+            config.training,
+        )
+        self._learner, self._call = parallel.shared(self._own, config.training.parallel)
+        self._masked, self._window = config.model.objective == "masked", config.model.window
         self._device = items.content.device
         self._mixed_precision = _wants_bfloat16(config.training.precision, self._device)
         self.sampler = ColumnSampler(data, config.training)
-        self.optimiser = Optimiser(items, encoder, config.training)
+        self.optimiser = Optimiser(self._learner.items, self._learner.encoder, config.training)
 
     def epoch(
         self,
@@ -56,52 +64,90 @@ class EncoderSteps:
         random: np.random.Generator,
         pace: Callable[[float], Pace],
     ) -> None:
-        """`visible_until` is each user's first token that must not be a target."""
+        """`visible_until` is each user's first token that must not be a target.
+
+        Each batch has its own seed, so that several processes learn what one would.
+        """
         assert self._config.batch_tokens
-        torch.manual_seed(random.integers(2**31))
-        self._encoder.train()
-        windows = random_windows(spans, self._encoder.config.window, random)
-        total, done = windows.tokens, 0
-        for number, batch in enumerate(batches(windows, self._config.batch_tokens, random), 1):
-            rate, sampling_rate = pace(done / total)
-            self._backward(batch, visible_until, sampling_rate, random)
-            done += int(batch.real.sum())
-            if number % self._config.accumulation == 0 or done == total:
-                self.optimiser.step(rate)
+        parallel.copy_weights(self._own, self._learner)
+        self._learner.train()
+        # A span ends before its last target, which the masked objective needs as a token.
+        windows = random_windows(
+            Spans(spans.starts, spans.ends + self._masked), self._window, random
+        )
+        remaining, done = batches(windows, self._config.batch_tokens, random), 0
+        while group := list(islice(remaining, self._config.accumulation)):
+            (rate, sampling_rate), seeds = (
+                pace(done / windows.tokens),
+                random.integers(2**31, size=len(group)),
+            )
+            for first in range(0, len(group), parallel.processes()):
+                # A process with no batch left repeats one without weight, to stay in step.
+                own = min(first + parallel.rank(), len(group) - 1)
+                weight = (
+                    (own == first + parallel.rank())
+                    * parallel.processes()
+                    / self._config.accumulation
+                )
+                self._backward(group[own], visible_until, sampling_rate, int(seeds[own]), weight)
+            self.optimiser.step(rate)
+            done += sum(int(batch.real.sum()) for batch in group)
+        parallel.copy_weights(self._learner, self._own)
 
     def _backward(
-        self, batch: Batch, visible_until: Ints, sampling_rate: float, random: np.random.Generator
+        self, batch: Batch, visible_until: Ints, sampling_rate: float, seed: int, weight: float
     ) -> None:
-        tokens = batch.tokens[batch.real]
+        data, random = self._data, np.random.default_rng(seed)
+        torch.manual_seed(seed)
+        hidden, predicting = (
+            masking.hide(batch, data, random) if self._masked else (None, batch.real)
+        )
+        tokens = batch.tokens[predicting] - self._masked  # each is followed by its target
         targets, weights = self._targets(tokens, visible_until)
         columns = self.sampler(targets[:, 0], random)
         # In a sample, a later item that was not drawn gives its weight to the next item.
         targets = np.where(columns.column_of[targets] >= 0, targets, targets[:, :1])
-        column_vectors = self._items(self._tensor(columns.items))
-        softmax = Softmax(self._data, columns, column_vectors)
 
-        inputs = self._data.tokens[batch.tokens]
-        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed_precision):
-            encoded = partial(self._encode, column_vectors=column_vectors)
-            feed_own_predictions(inputs, batch, self._data, encoded, softmax, sampling_rate, random)
+        def forward() -> list[Tensor]:
+            column_vectors = self._learner.items(self._tensor(columns.items))
+            inputs, encode = data.tokens[batch.tokens], partial(self._encode, column_vectors)
+            if not self._masked:
+                softmax = Softmax(data, columns, column_vectors)
+                feed_own_predictions(inputs, batch, data, encode, softmax, sampling_rate, random)
             inputs[random.random(batch.real.shape) < _UNKNOWN_RATE, TOKEN_ITEM] = UNKNOWN
-            vectors = encoded(inputs)[self._tensor(batch.real)].float()
-            gradients = softmax.gradients(vectors, tokens, targets, weights)
-        share = 1 / (len(tokens) * self._config.accumulation)
-        torch.autograd.backward([vectors, column_vectors], [share * each for each in gradients])
+            vectors = encode(inputs, batch.real, hidden)[self._tensor(predicting)].float()
+            experts = (each for each in self._learner.modules() if isinstance(each, Experts))
+            return [vectors, column_vectors, *(each.imbalance for each in experts)]
 
-    def _encode(self, inputs: Ints, column_vectors: Tensor) -> Tensor:
+        with torch.autocast(self._device.type, torch.bfloat16, enabled=self._mixed_precision):
+            vectors, column_vectors, *imbalances = outputs = self._call(forward)
+            gradients = Softmax(data, columns, column_vectors).gradients(
+                vectors, tokens, targets, weights
+            )
+        scaled = [weight / max(1, len(tokens)) * each for each in gradients]
+        torch.autograd.backward(
+            outputs, scaled + [each.new_tensor(weight * _BALANCE) for each in imbalances]
+        )
+
+    def _encode(
+        self,
+        column_vectors: Tensor,
+        inputs: Ints,
+        real: Flags | None = None,
+        hidden: Flags | None = None,
+    ) -> Tensor:
         tokens = self._tensor(inputs)
         items = tokens[..., TOKEN_ITEM]
         if self.sampler.samples:
-            item_vectors = self._items(items.flatten()).unflatten(0, items.shape)
+            item_vectors = self._learner.items(items.flatten()).unflatten(0, items.shape)
         else:
             item_vectors = torch.nn.functional.embedding(items, column_vectors)
-        return encode(self._encoder, item_vectors, tokens)
+        masks = (None if each is None else self._tensor(each) for each in (real, hidden))
+        return self._learner.encoder.afresh(item_vectors, tokens, *masks)
 
     def _targets(self, tokens: Ints, visible_until: Ints) -> tuple[Ints, Floats]:
         """The next other item, and with a little weight the few after it."""
-        data, share = self._data, self._config.lookahead or 0
+        data, share = self._data, 0 if self._masked else self._config.lookahead or 0
         later = np.searchsorted(data.predictable, tokens, "right")[:, None]
         later = later + np.arange(1 + _LOOKAHEAD if share else 1)
         target_tokens = data.predictable[np.minimum(later, len(data.predictable) - 1)]

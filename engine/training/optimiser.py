@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from engine.config import TrainingConfig
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
+from engine.training.parallel import placed_like, whole
 
 _MUON_RATE_RATIO = 10 / 3
 _MOMENTUM = 0.95
@@ -32,14 +33,16 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             matrices = group["params"]
-            gradients = torch.stack([matrix.grad for matrix in matrices])
+            gradients = torch.stack([whole(matrix.grad) for matrix in matrices])
             momentum = self.state[matrices[0]].setdefault("momentum", torch.zeros_like(gradients))
             momentum.lerp_(gradients, 1 - _MOMENTUM)
             updates = _orthogonalised(gradients.lerp(momentum, _MOMENTUM))
             rows, columns = matrices[0].shape
             rate = group["lr"] * max(1, rows / columns) ** 0.5
             for matrix, update in zip(matrices, updates, strict=True):
-                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=rate)
+                matrix.mul_(1 - group["lr"] * group["weight_decay"]).sub_(
+                    placed_like(update, matrix), alpha=rate
+                )
 
 
 def _orthogonalised(x: Tensor) -> Tensor:
@@ -67,6 +70,22 @@ class Optimiser:
             if items.ids.sparse
             else torch.optim.AdamW(embeddings, rate, (0.9, 0.98), weight_decay=decay, fused=True),
         ]
+
+    def state(self) -> list[dict[str, Any]]:
+        """Whole, however the weights are sharded."""
+        return [whole(part.state_dict()) for part in self.parts]
+
+    def restore(self, states: list[dict[str, Any]]) -> None:
+        for part, state in zip(self.parts, states, strict=True):
+            weights = [weight for group in part.param_groups for weight in group["params"]]
+            own = {
+                number: {
+                    name: placed_like(x, weights[number]) if torch.is_tensor(x) else x
+                    for name, x in values.items()
+                }
+                for number, values in state["state"].items()
+            }
+            part.load_state_dict(part.state_dict() | {"state": own})
 
     def step(self, rate_factor: float) -> None:
         nn.utils.clip_grad_norm_(self._dense, _MAX_GRADIENT_NORM)

@@ -112,7 +112,7 @@ def new_network(data: Dataset, config: Config) -> Network:
     sparse = data.item_count > max(_DENSE_UPDATES_UP_TO, config.training.full_softmax_up_to)
     network = Network(
         ItemEmbedding(torch.from_numpy(data.catalogue.content), config.model.width, sparse),
-        Encoder(config.model, config.training.dropout or 0),
+        Encoder(config.model, config.training.dropout or 0, config.training.checkpointing),
         Ranker(config, len(data.catalogue.vocabulary.names.attributes) + 1),
     )
     return network.to("cuda" if torch.cuda.is_available() else "cpu")

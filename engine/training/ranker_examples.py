@@ -10,6 +10,7 @@ from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config
 from engine.model.encoder import Encoder
+from engine.runtime.index_effort import sufficient_effort
 from engine.runtime.tables import SearchTables
 from engine.serving.content import ContentMatch
 from engine.serving.gsu import Matches
@@ -94,8 +95,14 @@ class Replay:
         self._data, self._encoder, self._config = data, encoder, config
         self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.types.weight.device)
         indexed = config.retrieval.uses_index(data.item_count - 1)
-        index = ItemIndex.build(tables.item_vectors, torch.get_num_threads()) if indexed else None
-        self._search = Search(tables, index, config)
+        index = (
+            ItemIndex.for_candidates(tables.item_vectors, torch.get_num_threads())
+            if indexed
+            else None
+        )
+        if index:
+            index.with_effort(sufficient_effort(index, tables, encoder, config))
+        self._search = Search(tables, index, config, data.catalogue.vocabulary.names)
 
     def before(self, until: Ints, items: Ints | None = None) -> SequenceExamples:
         """Before each event: its given item, or else the candidates that serving would retrieve."""

@@ -31,10 +31,14 @@ def train(
 
     config = configure(preset, assignments(overrides, "--set"))
     stores = Stores(settings)
-    from stream_app.training import train_version  # only now, since PyTorch takes seconds
+    from engine.training.parallel import ShareDoneError  # only now, since PyTorch takes seconds
+    from stream_app.training import train_version
 
-    with progress_bars() as progress:
-        version = train_version(settings.home, stores, config, progress, resume)
+    try:
+        with progress_bars() as progress:
+            version = train_version(settings.home, stores, config, progress, resume)
+    except ShareDoneError:
+        return
     facts = stores.registry.version(version).manifest.facts
     if promote:
         rollout(stores).promote(version)

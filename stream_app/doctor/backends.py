@@ -47,7 +47,9 @@ def check_backends(settings: Settings, bundle: Bundle) -> Iterator[Finding]:
                 f"{_microseconds(backend, bundle, n):,.0f} us a user in batches of {n}"
                 for n in (1, _USERS)
             )
-            yield Finding(subject, "ok", f"{built}; step and ranker take {' and '.join(timings)}")
+            yield Finding(
+                subject, "ok", f"{built}; encoder and ranker take {' and '.join(timings)}"
+            )
         except UnavailableError as error:
             yield Finding(subject, "problem" if name == settings.backend else "note", str(error))
         except Exception as error:  # whatever a GPU's libraries raise is what the user came to see
@@ -56,7 +58,9 @@ def check_backends(settings: Settings, bundle: Bundle) -> Iterator[Finding]:
 
 def _microseconds(backend: Backend, bundle: Bundle, users: int) -> float:
     probes = {name: np.repeat(array[:1], users, 0) for name, array in bundle.probes.items()}
-    token = [probes[name][:, -1:].copy() for name in ("tokens", "positions")]
+    is_cached = bundle.manifest.config.model.is_cached
+    encode, first = (backend.step, -1) if is_cached else (backend.prefill, 1)
+    token = [probes[name][:, first:].copy() for name in ("tokens", "positions")]
     inputs, slots = (
         RankInputs(*map(probes.__getitem__, RankInputs._fields)),
         np.arange(users, dtype=np.int32),
@@ -64,7 +68,7 @@ def _microseconds(backend: Backend, bundle: Bundle, users: int) -> float:
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < _SECONDS:
         started = time.perf_counter()
-        backend.step(token[0], token[1], slots)
+        encode(token[0], token[1], slots)
         backend.rank(inputs)
         times.append(time.perf_counter() - started)
     return float(np.median(times)) / users * 1e6

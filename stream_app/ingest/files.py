@@ -58,7 +58,12 @@ class File:
                     )
                 yield content, name.suffix, lambda: min(1, raw.tell() / size)
             except Exception as error:
-                if not (isinstance(error, _DAMAGE) or type(error).__name__ == "ZstdError"):
+                is_bz2_damage = compression == "bz2" and type(error) is OSError and not error.errno
+                if not (
+                    isinstance(error, _DAMAGE)
+                    or is_bz2_damage
+                    or type(error).__name__ == "ZstdError"
+                ):
                     raise
                 raise StreamrecError(f"it cannot be decompressed: {error}") from None
 

@@ -14,8 +14,6 @@ from stream_app.failures import OutageError
 from stream_app.kafka.security import security_options
 from stream_app.settings import Settings
 
-_SESSION_TIMEOUT_SECONDS = 10
-_HEARTBEAT_SECONDS = 1
 _CONNECT_SECONDS = 30
 
 
@@ -62,8 +60,8 @@ def new_consumer(
         isolation_level="read_committed",
         fetch_max_wait_ms=fetch_wait_ms or settings.fetch_wait_ms,
         fetch_max_bytes=8 << 20,
-        session_timeout_ms=_SESSION_TIMEOUT_SECONDS * 1000,
-        heartbeat_interval_ms=_HEARTBEAT_SECONDS * 1000,
+        session_timeout_ms=settings.kafka.session_timeout_ms,
+        heartbeat_interval_ms=min(1000, settings.kafka.session_timeout_ms // 5),
     )
 
 

@@ -47,6 +47,7 @@ class KafkaSettings(Section, frozen=True):
     token_url: str | None = None
     token_scope: str | None = None
     token_file: Path | None = None
+    session_timeout_ms: int = Field(default=10_000, ge=1000, le=300_000)
     compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], LowerCase] = "none"
 
     @property

@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 
 import fsspec
 
-from engine.runtime.bundle import FILES, MANIFEST, Bundle, BundleError, Manifest, read_manifest
+from engine.runtime.bundle import MANIFEST, Bundle, BundleError, Manifest, files_of, read_manifest
 from schemas.errors import StreamrecError
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin, Registry, State
@@ -32,7 +32,7 @@ class BundleStore:
         self._registry.mark(version, State.UPLOADING)
         with _reaching():
             self._files.makedirs(f"{self._root}/{version}", exist_ok=True)
-            for name in (*FILES, MANIFEST):
+            for name in (*files_of(manifest.config), MANIFEST):
                 self._files.put_file(str(folder / name), f"{self._root}/{version}/{name}")
         self._registry.register(version, manifest, origin)
         return version
@@ -48,8 +48,8 @@ class BundleStore:
             raise StreamrecError(f"version {version} has been pruned")
         with TemporaryDirectory() as folder:
             # The manifest first, since a newer format may have other files.
-            read_manifest(self._fetch(version, MANIFEST, Path(folder)).read_bytes())
-            for name in FILES:
+            manifest = read_manifest(self._fetch(version, MANIFEST, Path(folder)).read_bytes())
+            for name in files_of(manifest.config):
                 self._fetch(version, name, Path(folder))
             bundle = Bundle.load(Path(folder))
         if bundle.manifest != registered.manifest:

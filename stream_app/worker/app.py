@@ -21,6 +21,7 @@ from stream_app.live.process import following
 from stream_app.settings import Settings
 from stream_app.web.probes import probe_routes, serving
 from stream_app.worker.agents import CatalogueAgents, CatalogueWork
+from stream_app.worker.batch import BatchProcessor
 from stream_app.worker.chores import Chores
 from stream_app.worker.delivery import Delivery
 from stream_app.worker.event_path import EventPath
@@ -71,7 +72,10 @@ async def _prepare_kafka(context: Context) -> None:
 
 def _deliveries(app: faust.App, context: Context, decoder: Decoder) -> list[Delivery]:
     settings, agents = context.settings, CatalogueAgents(app, context, decoder)
-    events, catalogue = partial(EventPath, context, decoder), partial(CatalogueWork, agents)
+    events, catalogue = (
+        partial(EventPath, context, BatchProcessor(context, decoder)),
+        partial(CatalogueWork, agents),
+    )
     return [
         Delivery(context, "events", worker_group(settings), Topics.of(settings).events, events),
         Delivery(

@@ -65,18 +65,22 @@ class BatchProcessor:
     def corrections(self) -> Output:
         """For the users whom anyone changed while their lists were on their way."""
         output, published = Output(), self.unchecked
-        current, self.unchecked = self._store.revisions(published), {}
+        current = self._store.revisions(published)
         moved = {each: current[each] for each in published if current[each] != published[each]}
+        self.unchecked = {each: published[each] for each in moved}
         self._histories.follow([], moved)
-        self._erase([user_id for user_id, revision in moved.items() if not revision], output)
-        self._lists([user_id for user_id, revision in moved.items() if revision], output)
+        erased = self._forgotten_among(moved, list(moved))
+        self._erase(list(erased), output)
+        self._lists([user_id for user_id in moved if user_id not in erased], output)
         return output
 
     def deferred_lists(self) -> Output:
-        output, self.deferred, user_ids = Output(), set(), sorted(self.deferred)
-        self._histories.follow([], self._store.revisions(user_ids))
-        for user_id in user_ids:
+        output, user_ids = Output(), sorted(self.deferred)
+        revisions = self._store.revisions(user_ids)
+        self._histories.follow([], revisions)
+        for user_id in filter(revisions.get, user_ids):  # not one who was forgotten meanwhile
             self._lists([user_id], output)
+        self.deferred.clear()
         return output
 
     def _decode(self, records: Iterable[ConsumerRecord], output: Output) -> list[Event]:

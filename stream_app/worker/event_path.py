@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from aiokafka import ConsumerRecord
 
 from schemas.fields import wall_clock_ms
-from stream_app.kafka.decoding import Decoder
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics
 from stream_app.live import metrics
@@ -20,10 +19,12 @@ _RECHECKS = 3
 
 
 class EventPath:
-    def __init__(self, context: Context, decoder: Decoder, publisher: Publisher) -> None:
+    def __init__(self, context: Context, processor: BatchProcessor, publisher: Publisher) -> None:
         self._context, self._publisher = context, publisher
         self._topics = Topics.of(context.settings)
-        self._processor = BatchProcessor(context, decoder)
+        self._processor = processor
+        # What an earlier session left unchecked may have landed late, or not at all.
+        processor.unchecked = dict.fromkeys(processor.unchecked, -1)
         self._publishing: asyncio.Task[None] | None = None
         self._heavy_users_turn = 0.0
 

@@ -5,7 +5,8 @@ import shutil
 import numpy as np
 import pytest
 
-from engine.runtime.bundle import FILES, MANIFEST, Bundle, BundleError
+from engine.config import Config
+from engine.runtime.bundle import MANIFEST, Bundle, BundleError, files_of
 from engine.runtime.tables import Tables
 from engine.serving.model import ServedModel
 
@@ -15,7 +16,7 @@ def folder(trained, tmp_path):
     return shutil.copytree(trained.folder, tmp_path / "bundle")
 
 
-@pytest.mark.parametrize("name", [MANIFEST, *FILES])
+@pytest.mark.parametrize("name", [MANIFEST, *files_of(Config())])
 def test_a_truncated_or_missing_file_is_named(folder, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:-9])
     with pytest.raises(BundleError, match=name):

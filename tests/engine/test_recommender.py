@@ -43,7 +43,7 @@ def test_lists_are_full_ordered_and_carry_every_score(trained, histories):
 
 
 def test_hnsw_finds_nearly_the_exact_candidates(trained, histories):
-    index = ItemIndex.load(trained.folder / INDEX, trained.model.config.model.width)
+    index = ItemIndex.load(trained.folder / INDEX, trained.model.config.model.width, 120)
     searches = []
 
     class Watched:

@@ -94,7 +94,9 @@ def test_a_named_back_end_that_cannot_run_stops_the_worker_and_fails_the_doctor(
 
 def test_the_gpu_script_runs_without_the_large_libraries():
     absent = "numba polars hnswlib onnxruntime onnx safetensors sqlalchemy".split()
-    code = f"import sys; sys.modules |= dict.fromkeys({absent}); from benchmarks import gpu; gpu.main()"
+    code = (
+        f"import sys; sys.modules |= dict.fromkeys({absent}); import benchmarks.gpu as g; g.main()"
+    )
     done = subprocess.run([sys.executable, "-c", code, "--cpu"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "torch on cpu in float16" in done.stdout

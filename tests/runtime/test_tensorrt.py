@@ -14,11 +14,11 @@ import torch
 from engine import features as f
 from engine.model.graphs import OUTPUTS, serving_graphs
 from engine.runtime import tensorrt_builder, tensorrt_executor
-from engine.runtime.bundle import GRAPHS
 from engine.runtime.signatures import Signatures
 from engine.runtime.tensorrt_builder import Plans, build_plan, in_precision
 from schemas.errors import StreamrecError
 
+GRAPHS = ("prefill", "step", "rank")
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="TensorRT is installed on Linux only"
 )

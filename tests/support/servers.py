@@ -1,12 +1,15 @@
 """Real Apache Kafka and PostgreSQL on loopback."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 KAFKA_VERSION = "4.3.2"
@@ -71,66 +74,129 @@ def _java():
     return ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{_kafka_jars()}/*"]
 
 
-@contextmanager
-def kafka_server():
-    """Yields the broker's address."""
-    java, port, controller = _java(), free_port(), free_port()
-    with tempfile.TemporaryDirectory() as folder:
-        properties, log = Path(folder, "server.properties"), Path(folder, "kafka.log")
+class Kafka:
+    """`listeners` are further ones by their protocols, which `settings` must then secure."""
+
+    def __init__(self, folder, listeners=(), settings=None, formatting=()):
+        self.java, self.folder, self._process = _java(), folder, None
+        self.addresses = {
+            name: f"127.0.0.1:{free_port()}" for name in ("PLAINTEXT", "CONTROLLER", *listeners)
+        }
+        self.address, self._properties = self.addresses["PLAINTEXT"], folder / "server.properties"
+        protocols = {name: name for name in self.addresses} | {"CONTROLLER": "PLAINTEXT"}
         settings = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "controller.quorum.voters": f"1@127.0.0.1:{controller}",
+            "controller.quorum.voters": f"1@{self.addresses['CONTROLLER']}",
             "controller.listener.names": "CONTROLLER",
-            "listeners": f"PLAINTEXT://127.0.0.1:{port},CONTROLLER://127.0.0.1:{controller}",
-            "log.dirs": f"{folder}/data",
+            "listeners": ",".join(map("://".join, self.addresses.items())),
+            "listener.security.protocol.map": ",".join(map(":".join, protocols.items())),
+            "log.dirs": folder / "data",
             "auto.create.topics.enable": "false",
             "offsets.topic.replication.factor": 1,
             "offsets.topic.num.partitions": 1,
             "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
             "transaction.state.log.min.isr": 1,
             "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "broker.session.timeout.ms": 4000,
+            "broker.heartbeat.interval.ms": 500,
+            **(settings or {}),
         }
-        properties.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
-        formatting = ["kafka.tools.StorageTool", "format", "-t", "c3RyZWFtcmVjLXRlc3RzLg"]
-        subprocess.run([*java, *formatting, "-c", properties], check=True, capture_output=True)
+        self._properties.write_text(
+            "".join(f"{name}={value}\n" for name, value in settings.items())
+        )
+        self.tool(
+            "kafka.tools.StorageTool",
+            "format",
+            "-t",
+            "c3RyZWFtcmVjLXRlc3RzLg",
+            "-c",
+            self._properties,
+            *formatting,
+        )
+
+    def tool(self, *arguments):
+        subprocess.run(
+            [*self.java, "-XX:TieredStopAtLevel=1", *arguments], check=True, capture_output=True
+        )
+
+    def start(self):
+        log = self.folder / "kafka.log"
         with log.open("w") as output:
-            broker = subprocess.Popen(
-                [*java, "kafka.Kafka", properties], stdout=output, stderr=output
-            )
-        try:
-            wait_until(lambda: "Kafka Server started" in log.read_text() or broker.poll(), "Kafka")
-            assert broker.poll() is None, log.read_text()[-2000:]
-            yield f"127.0.0.1:{port}"
-        finally:
-            broker.kill()
-            broker.wait()
+            command = [*self.java, "kafka.Kafka", self._properties]
+            self._process = subprocess.Popen(command, stdout=output, stderr=output)
+        wait_until(
+            lambda: "Kafka Server started" in log.read_text() or self._process.poll(), "Kafka", 120
+        )
+        assert self._process.poll() is None, log.read_text()[-2000:]
+
+    def stop(self):
+        self._process.kill()
+        self._process.wait()
+
+
+class Postgres:
+    """`address` is a URL without a database name."""
+
+    def __init__(self, folder):
+        if not shutil.which("pg_config"):
+            raise UnavailableError("PostgreSQL is not installed")
+        self._programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
+        if not (self._programs / "initdb").exists():
+            raise UnavailableError("PostgreSQL's server is not installed")
+        self._owner = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
+        self._folder, self._port = folder, free_port()
+        self.address = f"postgresql://streamrec@127.0.0.1:{self._port}"
+        if self._owner:
+            shutil.chown(folder, self._owner)
+        self._run(
+            "initdb", "-U", "streamrec", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"
+        )
+
+    def start(self):
+        listening = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        self._run("pg_ctl", "start", "-w", "-l", "log", "-o", listening)
+
+    def stop(self):
+        self._run("pg_ctl", "stop", "-m", "immediate")
+
+    def _run(self, program, *arguments):
+        command = [self._programs / program, "-D", "data", *arguments]
+        subprocess.run(command, cwd=self._folder, user=self._owner, check=True, capture_output=True)
 
 
 @contextmanager
-def postgres_server():
-    """Yields the server's URL, without a database name."""
-    if not shutil.which("pg_config"):
-        raise UnavailableError("PostgreSQL is not installed")
-    programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
-    if not (programs / "initdb").exists():
-        raise UnavailableError("PostgreSQL's server is not installed")
-    owner, port = (
-        "postgres" if os.geteuid() == 0 else None,
-        free_port(),
-    )  # it refuses to run as root
+def running(kind, **options):
     with tempfile.TemporaryDirectory() as folder:
-        if owner:
-            shutil.chown(folder, owner)
-
-        def run(program, *arguments):
-            command = [programs / program, "-D", "data", *arguments]
-            subprocess.run(command, cwd=folder, user=owner, check=True, capture_output=True)
-
-        run("initdb", "-U", "streamrec", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync")
-        listening = f"-p {port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
-        run("pg_ctl", "start", "-w", "-l", "log", "-o", listening)
+        server = kind(Path(folder), **options)
         try:
-            yield f"postgresql://streamrec@127.0.0.1:{port}"
+            server.start()
+            yield server
         finally:
-            run("pg_ctl", "stop", "-m", "immediate")
+            server.stop()
+
+
+@contextmanager
+def http_server(answer):
+    """Yields its URL. `answer` takes the path, headers and body, and gives a status and JSON."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            body = self.rfile.read(int(self.headers["Content-Length"] or 0))
+            status, value = answer(self.path, self.headers, body)
+            self.send_response(status)
+            self.send_header("Content-Type", "application/json")
+            self.end_headers()
+            self.wfile.write(json.dumps(value).encode())
+
+        def do_POST(self):
+            self.do_GET()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

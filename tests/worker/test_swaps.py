@@ -27,8 +27,8 @@ from tests.support.site import PROGRAM, assert_same_list
 @pytest.fixture
 def stores(cluster, trained):
     """Versions 1 and 2 differ in size and vocabulary."""
-    installed, other = trained.install(cluster), trained.other()
-    installed.bundles.add(other.folder, other.bundle.manifest, Origin("test"))
+    installed = trained.install(cluster)
+    installed.bundles.add(*trained.other_version())
     return installed
 
 
@@ -72,7 +72,7 @@ def test_twenty_swaps_lose_no_event_and_mix_no_versions(cluster, stores, trained
         each.user_id: len(by_user[each.user_id]) for each in sent
     }
     profiles = {user.user_id: user.attributes for user in trained.whole.users}
-    for version, bundle in (("1", trained.bundle), ("2", trained.other().bundle)):
+    for version, bundle in (("1", trained.bundle), ("2", trained.other)):
         recommender = recommender_of(bundle)
         own = [
             each

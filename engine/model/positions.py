@@ -1,5 +1,5 @@
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -7,7 +7,15 @@ from torch import Tensor, nn
 from engine.config import ModelConfig
 
 
-class Rotation(NamedTuple):
+class Rotation(Protocol):
+    """Acts on queries and keys."""
+
+    def apply(self, x: Tensor) -> Tensor: ...
+
+    def last(self, tokens: int) -> "Rotation": ...
+
+
+class _Turns(NamedTuple):
     cosines: Tensor  # [batch, tokens, width]
     sines: Tensor
     swap: Tensor
@@ -16,7 +24,7 @@ class Rotation(NamedTuple):
         return x * self.cosines + (x @ self.swap) * self.sines
 
     def last(self, tokens: int) -> "Rotation":
-        return Rotation(self.cosines[:, -tokens:], self.sines[:, -tokens:], self.swap)
+        return _Turns(self.cosines[:, -tokens:], self.sines[:, -tokens:], self.swap)
 
 
 class Rotary(nn.Module):
@@ -44,6 +52,35 @@ class Rotary(nn.Module):
         swap = torch.block_diag(*[torch.eye(config.head_width).roll(pairs, 0)] * config.heads)
         self.register_buffer("swap", swap, persistent=False)
 
-    def forward(self, positions: Tensor) -> Rotation:
+    def forward(self, x: Tensor, positions: Tensor) -> tuple[Tensor, Rotation]:
         places, lookup = positions % self.period, nn.functional.embedding
-        return Rotation(lookup(places, self.cosines), lookup(places, self.sines), self.swap)
+        return x, _Turns(lookup(places, self.cosines), lookup(places, self.sines), self.swap)
+
+
+class Absolute(nn.Module):
+    """Adds a vector for each place in the window, and rotates nothing."""
+
+    def __init__(self, config: ModelConfig) -> None:
+        super().__init__()
+        frequencies = 10_000 ** -(torch.arange(0, config.width, 2) / config.width)
+        angles = torch.outer(torch.arange(config.window), frequencies)
+        table = torch.cat([angles.sin(), angles.cos()], 1)
+        if config.positions == "learned":
+            self.table = nn.Parameter(0.1 * torch.randn_like(table))
+        else:
+            self.register_buffer("table", table, persistent=False)
+
+    def forward(self, x: Tensor, positions: Tensor) -> tuple[Tensor, Rotation]:
+        return x + nn.functional.embedding(positions, self.table), _NoTurns()
+
+
+class _NoTurns:
+    def apply(self, x: Tensor) -> Tensor:
+        return x
+
+    def last(self, tokens: int) -> Rotation:
+        return self
+
+
+def position_encoding(config: ModelConfig) -> nn.Module:
+    return Rotary(config) if config.positions == "rotary" else Absolute(config)

@@ -1,0 +1,176 @@
+"""What is hard to see from outside a worker."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from schemas import limits
+from schemas.dead_letter import DeadLetter
+from schemas.errors import InvalidRecordError
+from schemas.mapping import SkippedError
+from stream_app.kafka.decoding import Decoder
+from stream_app.kafka.publisher import dead_letter_record
+from stream_app.live import health
+from stream_app.live.context import Context
+from stream_app.live.follower import Follower
+from stream_app.settings import Settings, load_settings
+from stream_app.store.stores import Stores
+from stream_app.worker.batch import BatchProcessor
+from tests.support.checks import event
+from tests.worker.test_own_topics import SEGMENT, track
+
+NOW = 1_800_000_000_000
+
+
+def records(*messages):
+    values = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in messages)
+    return [
+        SimpleNamespace(topic="t", partition=0, offset=0, timestamp=5, key=b"\xff", value=each)
+        for each in values
+    ]
+
+
+def worker_on(settings):
+    context = Context(settings, Stores(settings), health.Health())
+    asyncio.run((follower := Follower(context, "worker")).catch_up())
+    return context, follower, BatchProcessor(context, Decoder(settings))
+
+
+def sequences(output):
+    return {key.decode(): value and json.loads(value)["sequence"] for key, value in output.lists}
+
+
+def test_an_erasure_empties_the_caches_and_undoes_a_list_that_was_on_its_way(site, trained):
+    trained.install(site)
+    context, follower, processor = worker_on(Settings(**site.settings))
+    processor.process(records(event("erase-me", "t1"), event("u2", "t1")))
+    context.stores.erasures.forget(["erase-me"], tombstones_due=False)
+    asyncio.run(follower.follow_data())
+    assert context.histories.user_ids() == context.recommender.model.cache.user_ids() == ["u2"]
+    assert sequences(processor.corrections()) == {"erase-me": None}
+    context.stores.database.scrub()
+    assert b"erase-me" not in b"".join(
+        each.read_bytes() for each in (site.folder / "home").glob("*.db*")
+    )
+
+
+def test_a_flooding_user_is_stored_whole_and_scored_apart_on_their_latest_events(
+    store_settings, monkeypatch
+):
+    monkeypatch.setattr(limits, "MAX_HISTORY_EVENTS", 50)
+    context, _, processor = worker_on(store_settings)
+    flood = [
+        event("bot", f"i{n}", "click" if n else "dislike", timestamp=1000 + n) for n in range(200)
+    ]
+    assert sequences(processor.process(records(*flood[:40]))) == {"bot": 40}
+    for part in (flood[40:120], flood[120:]):
+        assert sequences(processor.process(records(*part, event("person", "i")))) == {"person": 1}
+    assert sequences(processor.deferred_lists()) == {"bot": 200}
+    assert context.histories.peek("bot").item_ids == ["i0", *(f"i{n}" for n in range(151, 200))]
+    assert len(context.stores.events.events_of("bot")) == 200
+
+
+def test_a_stuck_worker_fails_its_liveness_but_one_in_an_outage_does_not(monkeypatch):
+    state, clock = health.Health(), [health.time.monotonic() + health.STUCK_SECONDS + 1]
+    monkeypatch.setattr(health, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    assert "no progress" in state.why_dead()
+    state.failed("database", "refused")
+    assert (state.why_dead(), state.why_not_ready()) == (None, "refused")
+    state.recovered("database")
+    assert state.why_dead() is None
+    clock[0] += health.STUCK_SECONDS + 1
+    assert "no progress" in state.why_not_ready()
+
+
+awkward = st.sampled_from(
+    [
+        None,
+        True,
+        "",
+        "\0",
+        "\ud800",
+        "NaN",
+        "1e999",
+        10**400,
+        -1,
+        2**63,
+        1e308,
+        float("nan"),
+        "x" * 300,
+        "9999-12-31",
+        [],
+        {},
+    ]
+)
+anything = st.recursive(
+    awkward | st.text(max_size=5) | st.integers(),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["0", "product_id", "position"]), inner)
+    ),
+    max_leaves=4,
+)
+PLACES = [
+    "userId",
+    "event",
+    "messageId",
+    "timestamp",
+    "properties",
+    "asset_id",
+    "position",
+    "total_length",
+    "products",
+    "watch_ms",
+]
+
+
+@settings(max_examples=600)
+@given(st.dictionaries(st.sampled_from(PLACES), anything, max_size=2))
+def test_the_mapping_gives_a_storable_event_a_skip_or_a_dead_letter(changes):
+    properties = {"asset_id": "v", "position": 45} | changes
+    (record,) = records(
+        track("Video Content Completed", 1, userId="u", properties=properties) | changes
+    )
+    try:
+        decoded = MAPPED.event("t", record.value, 5, NOW)
+    except InvalidRecordError as cause:
+        assert json.loads(dead_letter_record(record, cause)[1])["cause"]
+    except SkippedError as name:
+        assert str(name)
+    else:
+        texts = (decoded.user_id, decoded.item_id, decoded.event_id or "x")
+        assert all(0 < len(each) <= 256 and "\0" not in each and each.encode() for each in texts)
+        assert 0 <= decoded.timestamp <= NOW + limits.MAX_FUTURE_MS
+        assert all(
+            0 <= (each or 0) <= limits.MAX_DURATION_MS
+            for each in (decoded.watch_ms, decoded.duration_ms)
+        )
+
+
+MAPPED = Decoder(load_settings(SEGMENT))
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        b"[" * 200_000,
+        b'{"a":' * 50_000,
+        b" " * 10**6,
+        b"\xff\xfe{",
+        b"null",
+        b"",
+        b'{"userId": 1e999}',
+    ],
+    ids=range(7),
+)
+def test_a_hostile_record_becomes_a_bounded_dead_letter_that_can_be_sent_again(value):
+    (record,) = records(value)
+    with pytest.raises(InvalidRecordError) as refusal:
+        MAPPED.event("t", value, 5, NOW)
+    letter = DeadLetter.of(record, refusal.value)
+    assert len(dead_letter_record(record, refusal.value)[1]) < 200_000
+    assert letter.truncated or letter.value == value
