@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test bench lint schemas
+.PHONY: install demo test bench lint schemas docs constraints
 
 install: .venv/.dev .venv/.loops
 
@@ -9,7 +9,7 @@ demo: .venv/.run .venv/.loops
 	$(BIN)/streamrec demo
 
 test: install
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 bench: install
 	$(BIN)/python -m benchmarks.speed
@@ -22,6 +22,13 @@ lint: install
 
 schemas: install
 	$(BIN)/python -m schemas.json_schemas
+
+docs: install
+	$(BIN)/python -m docs.generate
+
+constraints: | $(BIN)/uv
+	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python $(BIN)/python \
+		--extra avro --extra s3 pyproject.toml > constraints.txt
 
 $(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streamrec needs Python 3.11 or later: make PYTHON=python3.11")'

@@ -7,6 +7,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+import polars as pl
 import torch
 
 import stream_app  # noqa: F401  It sets the environment that our libraries read on import.
@@ -38,18 +39,23 @@ OPTIONS = [
 ]
 _BUDGET = {
     "training.max_epochs": 1,
-    "training.batch_tokens": 2048,
+    "training.batch_tokens": 1024,
     "ranker.max_epochs": 2,
     "ranker.max_examples": 10_000,
 }
+_EVENTS_PER_USER = 80
 _LONG = {"block": 64, "anchors": 16, "buckets": 16, "features": 64}
 
 
 def _splits() -> dict[str, Split]:
-    """MovieLens-1M with its times and genres. Each user's last item is left out, and the one before
-    it is the target."""
+    """MovieLens-1M with its times and genres, cut to each user's latest events. The last item is
+    left out, and the one before it is the target."""
     log = data.timed("ml-1m")
-    simulated = simulate(Population(users=300, items=2000, steps=400, seed=1))
+    latest = log.events.sort("timestamp", maintain_order=True).filter(
+        pl.int_range(pl.len()).reverse().over("user_id") < _EVENTS_PER_USER
+    )
+    log = Log(latest, log.items, log.users)
+    simulated = simulate(Population(users=200, items=2000, steps=400, seed=1))
     earlier = Split.leave_one_out(log).training_log
     return {"ml-1m": Split.leave_one_out(earlier), "simulator": Split.in_time(simulated, 0.05)}
 

@@ -44,7 +44,7 @@ class StoredTrending:
 
 def policy_of(settings: Settings) -> Policy:
     return Policy(
-        Blend(**settings.weights.model_dump(exclude_none=True)),
+        Blend(**settings.weights.model_dump()),
         settings.exclude_seen,
         settings.diversity,
         settings.exploration,

@@ -1,5 +1,7 @@
 from prometheus_client import Counter, Gauge, Histogram
 
+from schemas.event import EventType
+
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 
 EVENTS = Counter("streamrec_events", "Events stored.", ["type"])
@@ -26,3 +28,14 @@ BATCH_SECONDS = Histogram(
 LATENCY = Histogram(
     "streamrec_latency_seconds", "From a batch's oldest record to its lists.", buckets=_SECONDS
 )
+
+# A series that begins with its first increase has no rate for that increase.
+for counter, labels in (
+    (EVENTS, [kind.label for kind in EventType if kind is not EventType.REFRESH]),
+    (LISTS, ["model", "profile", "trending"]),
+    (FAILURES, ["database", "events", "catalogue"]),
+    (JUDGED, ["active", "canary"]),
+    (HITS, ["active", "canary"]),
+):
+    for label in labels:
+        counter.labels(label)

@@ -1,7 +1,10 @@
 """Loads what the deployment wants, and switches to it between two batches."""
 
 import asyncio
+import ctypes
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import structlog
 
@@ -22,9 +25,17 @@ _WARM_SECONDS = 2.0
 _WARMED_AT_ONCE = 2
 
 
+def _release(models: list[ServedModel]) -> None:
+    models.clear()
+    with suppress(AttributeError):  # only glibc has it, and needs it
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class PlanFollower:
     def __init__(self, context: Context, name: str) -> None:
         self._context, self._deployments, self._name = context, context.stores.deployments, name
+        # Always the same thread, because the allocator keeps freed memory for each.
+        self._loader = ThreadPoolExecutor(1, "loader")
         self.plan: Plan | None = None
         self._failed: tuple[int, float] | None = None  # the active plan, and when to try again
 
@@ -48,7 +59,7 @@ class PlanFollower:
         if (await asyncio.to_thread(self._deployments.current)).wanted.number != wanted.number:
             return await self.follow()
         retired = await self._context.between_batches(self._switch, wanted, models)
-        await asyncio.to_thread(retired.clear)  # freeing a full cache takes a while
+        await asyncio.wrap_future(self._loader.submit(_release, retired))
         log.info("serving", plan=str(wanted))
         return True
 
@@ -67,7 +78,7 @@ class PlanFollower:
         for model in self._context.recommender.models:
             if model.version == str(version):
                 return model
-        model = await asyncio.to_thread(self._load, version)
+        model = await asyncio.wrap_future(self._loader.submit(self._load, version))
         log.info("loaded", version=version, backend=model.backend.name, not_used=model.passed_over)
         await self._warm(model)
         return model

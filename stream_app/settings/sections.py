@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
+from engine.serving.policy import Blend
 from schemas.errors import InvalidRecordError
 from schemas.event import parse_type
 from schemas.mapping import FIELDS, SKIP, EventMapping
@@ -20,35 +21,50 @@ def _type_or_skip(name: str) -> str:
         raise ValueError(str(error)) from None
 
 
-Weight = Annotated[float, Field(ge=0, le=4)] | None
+Weight = Annotated[float, Field(ge=0, le=4)]
 TypeName = Annotated[str, AfterValidator(_type_or_skip)]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
 
 
 class Weights(Section, frozen=True):
-    next: Weight = None
-    click: Weight = None
-    play: Weight = None
-    favourite: Weight = None
-    watch_ms: Weight = None
+    next: Weight = Blend.next
+    """`score` is the product of the scores, each raised to its weight."""
+    click: Weight = Blend.click
+    play: Weight = Blend.play
+    favourite: Weight = Blend.favourite
+    watch_ms: Weight = Blend.watch_ms
+    """Watch time counts in minutes."""
 
 
 class KafkaSettings(Section, frozen=True):
     tls: bool | None = None
+    """On by itself with a CA, a certificate or SASL. `false` sends SASL in plain text."""
     ca_file: Path | None = None
+    """PEM. Without it, the system's authorities are trusted."""
     certificate_file: Path | None = None
+    """PEM, for mutual TLS."""
     key_file: Path | None = None
+    """If the key is not in the certificate's file."""
     key_password: SecretStr | None = None
+    """If the key is encrypted."""
     key_password_file: Path | None = None
     sasl_mechanism: Annotated[Mechanism | None, UpperCase] = None
+    """`PLAIN`, `SCRAM-SHA-256`, `SCRAM-SHA-512` or `OAUTHBEARER`."""
     username: str | None = None
+    """For OAUTHBEARER, the client's id."""
     password: SecretStr | None = None
+    """For OAUTHBEARER, the client's secret."""
     password_file: Path | None = None
     token_url: str | None = None
+    """The OAuth endpoint for client credentials."""
     token_scope: str | None = None
+    """The scope to ask it for."""
     token_file: Path | None = None
+    """Or a file with the token, which is read for each connection."""
     session_timeout_ms: int = Field(default=10_000, ge=1000, le=300_000)
+    """How long a killed worker's partitions wait for another."""
     compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], LowerCase] = "none"
+    """Of what is published: `gzip`, `snappy`, `lz4` or `zstd`. All are read."""
 
     @property
     def uses_tls(self) -> bool:
@@ -69,18 +85,26 @@ class KafkaSettings(Section, frozen=True):
 
 class MappingSettings(Section, frozen=True):
     user_id: Paths = []
+    """Like each field below, a dotted path or a list of alternatives."""
     item_id: Paths = []
     type: Paths = []
+    """Where the event's name is."""
     timestamp: Paths = []
     event_id: Paths = []
     watch_ms: Paths = []
     duration_ms: Paths = []
     watch_seconds: Paths = []
+    """In place of `watch_ms`."""
     duration_seconds: Paths = []
+    """In place of `duration_ms`."""
     types: dict[str, TypeName] = {}
+    """Each event name's type, or `skip`."""
     topic_types: dict[str, TypeName] = {}
+    """A topic's name, and the type of all its records."""
     min_watch_ms: int = Field(default=0, ge=0)
+    """A shorter play is not one."""
     short_play: Literal["click", "skip"] = "click"
+    """What it is then: `click` or `skip`."""
 
     def compiled(self) -> EventMapping:
         paths = {name: getattr(self, name) for name in FIELDS}
@@ -89,6 +113,7 @@ class MappingSettings(Section, frozen=True):
 
 class Retention(Section, frozen=True):
     impression: Duration | None = None
+    """How long events of a type are kept, as in `30d`. Without it, for good."""
     click: Duration | None = None
     play: Duration | None = None
     favourite: Duration | None = None
@@ -97,14 +122,23 @@ class Retention(Section, frozen=True):
 
 class TrainerSettings(Section, frozen=True):
     interval: Duration = timedelta(hours=1)
+    """From the start of one run to the next, as in `30m`."""
     cron: str | None = None
+    """Or a cron schedule, in UTC."""
     min_new_events: int = Field(default=1000, ge=1)
+    """A run with fewer is skipped."""
     max_age_days: float | None = Field(default=None, gt=0)
+    """Events that are older than the newest by more are not read."""
     max_events: int = Field(default=10_000_000, ge=1)
+    """Only the newest are read."""
     max_users: int = Field(default=1_000_000, ge=1)
+    """Only the most recently active are read."""
     preset: Literal["quick", "default", "best"] | None = None
+    """Without it, the active model's settings, or else `default`."""
     overrides: dict[str, Any] = {}
+    """The keys of `train --set`."""
     warm_start: bool = True
+    """If false, every run trains afresh."""
 
     @field_validator("cron")
     @classmethod

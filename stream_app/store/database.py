@@ -16,6 +16,10 @@ _VERSIONS = sa.table("alembic_version", sa.column("version_num", sa.Text))
 class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
+        if url.get_backend_name() == "sqlite" and not settings.allow_sqlite:
+            raise StreamrecError(
+                "SQLite is not allowed here, since other machines could not share it"
+            )
         self.dialect = DIALECTS[url.get_backend_name()]
         self.engine = self.dialect.engine(url)
         self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")

@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -57,11 +57,19 @@ def _kafka_jars():
             "<artifactId>broker</artifactId><version>1</version>"
             f"<dependencies>{dependencies}</dependencies></project>"
         )
-        command = ["mvn", "-B", "-q", "dependency:copy-dependencies", "-DoutputDirectory=jars"]
+        command = [
+            "mvn",
+            "-B",
+            "-q",
+            "dependency:copy-dependencies",
+            "-DoutputDirectory=jars",
+            f"-Dmaven.repo.local={work}/repository",
+        ]
         fetched = subprocess.run(command, cwd=work, capture_output=True, text=True)
         if fetched.returncode:
             raise UnavailableError(f"Maven could not fetch Kafka: {fetched.stdout[:500]}")
-        Path(work, "jars").rename(jars)
+        with suppress(OSError):  # another test process was quicker
+            Path(work, "jars").rename(jars)
     return jars
 
 

@@ -144,7 +144,7 @@ class Worker:
     def __init__(self, site, command, settings):
         self.port = free_port()
         self._log = site.folder / f"worker-{self.port}.log"
-        environment = site.environment(http_port=self.port, **settings)
+        environment = site.environment(**settings | {"http_port": self.port})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, env=environment, cwd=site.folder, stderr=log)
 

@@ -1,0 +1,6 @@
+database: {existingSecret: streamrec-database}
+modelStore: {url: "s3://streamrec/models"}
+kafka: {brokers: "kafka:9092"}
+worker: {gpu: true, resources: {limits: {memory: 8Gi}}}
+trainer: {gpu: true}
+settings: {encoding_cache_mb: 4096}
