@@ -149,7 +149,8 @@ def time_steps(model: Model, backend: DeviceBackend, half: bool) -> None:
 
         step = seconds(lambda own=(tokens[:, -1:], positions[:, -1:], slots): backend.step(*own))
         print(
-            f"  {users:5} users: {step * 1e3:7.3f} ms, {users / step:10,.0f} steps a second; re-encoding {seconds(eager) * 1e3:8.2f} ms"
+            f"  {users:5} users: {step * 1e3:7.3f} ms, {users / step:10,.0f} steps a second; "
+            f"re-encoding {seconds(eager) * 1e3:8.2f} ms"
         )
 
 

@@ -82,7 +82,7 @@ class Bench:
         return Trending(*columns, lambda users: [self.profiles[each] for each in users])
 
     def new_users(self) -> None:
-        """The share of a list of 20 that is among the user's next 10 items, with trending as it stood."""
+        """How many of a user's next 10 items a list of 20 holds, with trending as it stood."""
         ours, plain, shares = self.recommender(), self.recommender(with_model=False), {}
         for (user,), own in self.newcomers.group_by("user_id", maintain_order=True):
             self.trending = self.trending_before(own["row"][0])
@@ -102,11 +102,12 @@ class Bench:
             ours.model.cache.drop([user])
         for (seen, name), own in shares.items():
             print(
-                f"new users after {seen} events, {name}: recall@20 of their next 10 items {_mean(own)}"
+                f"new users after {seen} events, {name}: "
+                f"recall@20 of their next 10 items {_mean(own)}"
             )
 
     def new_items(self) -> None:
-        """No item has an event yet, so trending shows none. A new item is a hit if the user ever takes it."""
+        """None has an event yet, so trending shows none. One is a hit if the user ever takes it."""
         new = [item for item in self.log.items if _is_held_out(item.item_id)]
         recommender, taken = (
             self.recommender(),
@@ -120,10 +121,12 @@ class Bench:
                 places += len(served.items)
         by_chance = ((user, new[random.integers(len(new))].item_id) in taken for user, _ in shown)
         print(
-            f"new items: {len(shown) / places:.1%} of the places; {len({item for _, item in shown})} of {len(new)} are shown"
+            f"new items: {len(shown) / places:.1%} of the places; "
+            f"{len({item for _, item in shown})} of {len(new)} are shown"
         )
         print(
-            f"new items: hit rate {_mean(each in taken for each in shown)}, against {_mean(by_chance)} for random ones"
+            f"new items: hit rate {_mean(each in taken for each in shown)}, "
+            f"against {_mean(by_chance)} for random ones"
         )
         print(f"new items: NDCG@10 on the trained items {self._ranking(recommender)[0]:.4f}")
 
@@ -131,7 +134,8 @@ class Bench:
         for diversity in (0, Settings().diversity, 0.1, 0.25, 0.5):
             ndcg, likeness = self._ranking(self.recommender(diversity=diversity))
             print(
-                f"diversity {diversity}: NDCG@10 {ndcg:.4f}, mean cosine within a list {likeness:.3f}",
+                f"diversity {diversity}: NDCG@10 {ndcg:.4f}, "
+                f"mean cosine within a list {likeness:.3f}",
                 flush=True,
             )
 

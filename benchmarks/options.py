@@ -80,7 +80,8 @@ def accuracy() -> None:
                     report.tasks["click"].systems["model"]["auc"],
                 )
                 print(
-                    f"{name} {option}: NDCG@10 {ndcg.value:.4f} ±{ndcg.high - ndcg.value:.4f}, click AUC {auc.value:.4f}",
+                    f"{name} {option}: NDCG@10 {ndcg.value:.4f} ±{ndcg.high - ndcg.value:.4f}, "
+                    f"click AUC {auc.value:.4f}",
                     flush=True,
                 )
 
@@ -102,14 +103,15 @@ def cost() -> None:
             5,
         )
         print(
-            f"{option}: {each:.0f} us an event, {bundle.manifest.config.model.slot_bytes:,} bytes a user",
+            f"{option}: {each:.0f} us an event, "
+            f"{bundle.manifest.config.model.slot_bytes:,} bytes a user",
             flush=True,
         )
 
 
 @torch.no_grad()
 def _attend(kind: str, tokens: int) -> tuple[float, float, float]:
-    """Milliseconds, MiB and the relative error, in a process of its own for the sake of the peak."""
+    """Milliseconds, MiB and the relative error, in a process of its own for the peak."""
     torch.set_num_threads(1)
     torch.manual_seed(0)
     # Each token's query and key is one of 16 topics, with noise. Its value tells the topic.
@@ -149,7 +151,8 @@ def scaling() -> None:
             with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
                 milliseconds, peak, error = pool.submit(_attend, kind, tokens).result()
             print(
-                f"{kind}, {tokens:,} tokens: {milliseconds:.1f} ms, {peak:.0f} MiB, error {error:.2f}",
+                f"{kind}, {tokens:,} tokens: {milliseconds:.1f} ms, {peak:.0f} MiB, "
+                f"error {error:.2f}",
                 flush=True,
             )
 

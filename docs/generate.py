@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from datetime import timedelta
 from pathlib import Path
+from typing import Literal, get_args, get_origin
 
 import typer
 from pydantic import BaseModel
@@ -58,7 +59,8 @@ def _commands(command, path: str) -> Iterator[str]:
             if each.opts[0][0] == "-"
             else each.name.upper()
         )
-        choices = ", ".join(f"`{choice}`" for choice in getattr(each.type, "choices", ()))
+        kind = each.type_descriptor.annotation
+        choices = ", ".join(map(_shown, get_args(kind))) if get_origin(kind) is Literal else ""
         default = each.show_default if isinstance(each.show_default, str) else each.default
         yield _row(f"`{name}`", _shown(default or None), f"{each.help or ''} {choices}")
     if settings := [f"`{each.opts[0]}`" for each in command.params if each not in own]:

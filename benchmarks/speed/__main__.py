@@ -19,6 +19,7 @@ PARTS = {
     "fidelity": fidelity.fidelity,
     "swaps": operations.swaps,
     "memory": operations.memory,
+    "flood": operations.flood,
     "import": commands.imports,
     "commands": commands.commands,
 }

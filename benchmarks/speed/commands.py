@@ -69,7 +69,8 @@ def imports(rig: Rig) -> None:
             site.run("migrate")
             (seconds, peak, _), bulk = _run(site, "import", file), _bulk_load(other, Log(rows))
         print(
-            f"  {len(rows):,} rows of {suffix}: {seconds:.1f} s, {seconds / bulk:.1f}x COPY's {bulk:.1f} s; "
+            f"  {len(rows):,} rows of {suffix}: {seconds:.1f} s, "
+            f"{seconds / bulk:.1f}x COPY's {bulk:.1f} s; "
             f"{len(rows) / seconds:,.0f} a second; peak {peak:.0f} MiB",
             flush=True,
         )
@@ -101,7 +102,8 @@ def _serve(site: Site, users: list[str]) -> None:
         many = asyncio.run(_ask(server.port, users, 64, 4))
     per_cpu = len(many) / (cpu_seconds(server.process.pid) - before)
     print(
-        f"    serve: ready in {ready:.1f} s; {np.median(alone) * 1000:.1f} ms for one client; {per_cpu:,.0f} lists a CPU second for 64"
+        f"    serve: ready in {ready:.1f} s; {np.median(alone) * 1000:.1f} ms for one client; "
+        f"{per_cpu:,.0f} lists a CPU second for 64"
     )
     server.stop()
 
@@ -137,14 +139,17 @@ def commands(rig: Rig) -> None:
             seconds, _, shown = _run(site, "evaluate", "--version=1", "--json")
             ndcg = json.loads(shown)["ranking"]["systems"]["model"]["ndcg"]["value"]
             print(
-                f"    train: NDCG@10 {ndcg:.4f} after {training:.0f} s, {epochs} epochs; peak {peak:.0f} MiB"
+                f"    train: NDCG@10 {ndcg:.4f} after {training:.0f} s, {epochs} epochs; "
+                f"peak {peak:.0f} MiB"
             )
             _beside_rectools(Log(events), site.folder / "histories.json", training, ndcg)
             print(
-                f"    evaluate: {seconds:.1f} s; recommend --all: {_run(site, 'recommend', '--all')[0]:.1f} s"
+                f"    evaluate: {seconds:.1f} s; recommend --all: "
+                f"{_run(site, 'recommend', '--all')[0]:.1f} s"
             )
             print(
-                f"    recommend for one user: {_run(site, 'recommend', later['user_id'][0])[0]:.1f} s"
+                f"    recommend for one user: "
+                f"{_run(site, 'recommend', later['user_id'][0])[0]:.1f} s"
             )
             _serve(site, later["user_id"].to_list())
             started = time.monotonic()

@@ -1,4 +1,4 @@
-"""Swaps under load, and memory under a stream of new users."""
+"""Swaps under load, memory under a stream of new users, and one user's flood."""
 
 import threading
 import time
@@ -7,7 +7,7 @@ from itertools import cycle, islice
 import numpy as np
 
 from benchmarks.speed.rig import Rig, bundle_folder, register, split
-from benchmarks.speed.traffic import Audience, latencies, send
+from benchmarks.speed.traffic import Audience, latencies, partition_of, send
 from schemas.event import Event, EventType
 from stream_app.promotion import Rollout
 from stream_app.settings import Settings
@@ -84,9 +84,43 @@ def memory(rig: Rig, users: int = 1_000_000) -> None:
             )
             sizes.append(round(_megabytes(worker)))
         print(
-            f"  {idle:.0f} MiB with the model alone, and a budget of {budget.history_cache_mb + budget.encoding_cache_mb:.0f}"
+            f"  {idle:.0f} MiB with the model alone, "
+            f"and a budget of {budget.history_cache_mb + budget.encoding_cache_mb:.0f}"
         )
         print(f"  MiB after each tenth of {users:,} users: {sizes}")
         for table in ("events", "users"):
             ((size,),) = site.sql(f"SELECT pg_total_relation_size('{table}')")
             print(f"  {table}: {size / users:.0f} bytes a row, with its indexes")
+
+
+def flood(rig: Rig, events: int = 1_000_000) -> None:
+    """One user's million events are waiting in one partition, while others go on in the rest."""
+    audience, items = Audience(split("ml-1m")[1]), split("ml-1m")[1].events["item_id"].to_list()
+    with rig.loaded_site("ml-1m", partitions=6) as site:
+        worker = site.start_worker()
+        wait_until(lambda: worker.metric("streamrec_partitions"), "the partitions")
+        assert worker.stop() == 0
+        send(
+            site,
+            (
+                Event("bot", items[n % len(items)], EventType.CLICK, 10**12 + n)
+                for n in range(events)
+            ),
+        )
+        worker, started = site.start_worker(), time.monotonic()
+        apart = [user for user in audience.users if partition_of(user, 6) != partition_of("bot", 6)]
+        seconds = [each for _, each in latencies(site, audience.next_of(apart[:1000]), 50)]
+        stored = worker.metric("streamrec_events_total") - len(seconds)
+        print(
+            f"  others: p50 {np.median(seconds):.2f} s, worst {max(seconds):.2f} s, "
+            f"while {stored:,.0f} of the flood were stored"
+        )
+        wait_until(
+            lambda: site.sql("SELECT sequence FROM users WHERE user_id = 'bot'") == [(events,)],
+            "the flood",
+            900,
+        )
+        print(
+            f"  all were stored after {time.monotonic() - started:.0f} s, "
+            f"in {_megabytes(worker):.0f} MiB"
+        )

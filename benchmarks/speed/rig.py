@@ -153,7 +153,7 @@ class Rig:
         name = f"bench_{secrets.token_hex(4)}"
         settings |= {} if sqlite else {"database_url": new_database(self.postgres, name)}
         settings |= {"brokers": self.brokers, "namespace": name} if kafka else {}
-        # A backlog is read a partition at a time, so with more of them users would repeat in a batch.
+        # A backlog is read a partition at a time, so with more, users would repeat in a batch.
         settings.setdefault("partitions", 1)
         with TemporaryDirectory(dir=self.scratch) as folder:
             site = Site(Path(folder), **settings)

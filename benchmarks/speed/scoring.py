@@ -99,7 +99,8 @@ def next_item(rig: Rig) -> None:
             for rounds in (1, 5)
         )
         print(
-            f"  window {window}: the peer {theirs:.0f} us at batch {batch}; ours {warm:.1f} us in memory "
+            f"  window {window}: the peer {theirs:.0f} us at batch {batch}; "
+            f"ours {warm:.1f} us in memory "
             f"({theirs / warm:.1f}x), {cold:.0f} us on a miss ({theirs / cold:.2f}x)",
             flush=True,
         )
@@ -183,7 +184,8 @@ def catalogue_size(rig: Rig) -> None:
             )
             shares += [np.isin(wanted, own).mean() for own, wanted in zip(found, best, strict=True)]
         print(
-            f"  {items:,} items: {cost:.0f} us, recall {np.mean(shares):.3f}; loads in {loading:.1f} s",
+            f"  {items:,} items: {cost:.0f} us, recall {np.mean(shares):.3f}; "
+            f"loads in {loading:.1f} s",
             flush=True,
         )
 
@@ -219,6 +221,7 @@ def cold_user(rig: Rig) -> None:
                     )
         wall, cpu = np.median(times, 0)
         print(
-            f"  {'SQLite' if sqlite else 'PostgreSQL'}: {wall / 1000:.1f} ms, or {wall / unit:.0f} warm events of "
+            f"  {'SQLite' if sqlite else 'PostgreSQL'}: {wall / 1000:.1f} ms, "
+            f"or {wall / unit:.0f} warm events of "
             f"{unit:.0f} us; {cpu / unit:.0f} in our own CPU time"
         )

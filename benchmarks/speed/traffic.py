@@ -4,6 +4,7 @@ import random
 import signal
 import threading
 import time
+import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -54,6 +55,11 @@ def _producer(site: Site, linger_ms: int) -> Producer:
 
 def _send(producer: Producer, site: Site, event: Event) -> None:
     producer.produce(site.topic("events"), msgspec.json.encode(event.to_message()), event.user_id)
+
+
+def partition_of(user_id: str, partitions: int) -> int:
+    """Where `send` puts a user's events."""
+    return zlib.crc32(user_id.encode()) % partitions
 
 
 def send(site: Site, events: Iterable[Event]) -> None:

@@ -54,8 +54,8 @@ def _percentiles(measured: list[tuple[float, float]]) -> str:
 
 
 def _rates(work: Work) -> str:
-    per_cpu = work.lists / work.cpu_seconds
-    return f"{work.lists:,} lists, {per_cpu:,.0f} a CPU second, {work.lists / work.seconds:,.0f} a second"
+    per_cpu, per_second = work.lists / work.cpu_seconds, work.lists / work.seconds
+    return f"{work.lists:,} lists, {per_cpu:,.0f} a CPU second, {per_second:,.0f} a second"
 
 
 def _paced(site: Site, audience: Audience, rate: float) -> str:
@@ -98,7 +98,8 @@ def _measure_ours(rig: Rig, name: str, theirs: Work, sqlite: bool) -> None:
             times = work.lists / work.cpu_seconds * theirs.cpu_seconds / theirs.lists
             server = (cpu_seconds(*backends) - database) / work.lists * 1e6
             print(
-                f"  {'SQLite' if sqlite else 'PostgreSQL'}, {title}: {len(events):,} events, {_rates(work)}, "
+                f"  {'SQLite' if sqlite else 'PostgreSQL'}, {title}: {len(events):,} events, "
+                f"{_rates(work)}, "
                 f"{times:.1f}x; {hits / (hits + misses):.0%} hits; server {server:.0f} us a list",
                 flush=True,
             )
@@ -128,7 +129,8 @@ def _real_order(rig: Rig, name: str) -> None:
         theirs = work_off(site, process, events)
     for who, own in (("ours", work), ("conventional", theirs)):
         print(
-            f"  real order, {who}: {len(events) / own.cpu_seconds:,.0f} events a CPU second; {_rates(own)}",
+            f"  real order, {who}: {len(events) / own.cpu_seconds:,.0f} events a CPU second; "
+            f"{_rates(own)}",
             flush=True,
         )
 

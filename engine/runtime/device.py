@@ -5,6 +5,7 @@ a GPU replays that size's CUDA graph.
 """
 
 import math
+import threading
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
@@ -19,6 +20,7 @@ from engine.runtime.signatures import Signatures, Size, Spec
 from engine.runtime.tables import RankTables
 
 _ALIGNMENT = 256  # TensorRT's, for every address
+_ONE_CAPTURE = threading.Lock()  # at a time, though a swap loads on a thread of its own
 
 
 class Executor(Protocol):
@@ -181,12 +183,15 @@ class DeviceBackend:
         return _Bucket(next(arrays), next(arrays), self._captured(run) if self._stream else run)
 
     def _captured(self, run: Callable[[], None]) -> Callable[[], None]:
+        """Not by `torch.cuda.graph`, which would stop the whole device under another model."""
         graph = torch.cuda.CUDAGraph()
-        # Another thread may be loading the next model.
-        with torch.cuda.graph(
-            graph, self._graph_memory, self._stream, capture_error_mode="thread_local"
-        ):
-            run()
+        torch.cuda.current_stream().synchronize()
+        with _ONE_CAPTURE:
+            graph.capture_begin(self._graph_memory, capture_error_mode="thread_local")
+            try:
+                run()
+            finally:
+                graph.capture_end()
         return graph.replay
 
     def _on_stream(self) -> AbstractContextManager[Any]:

@@ -48,6 +48,8 @@ def recommend(
     """Print what the worker would publish now: tables in a terminal, otherwise JSON lines."""
     if bool(users) == everyone:
         raise StreamrecError("give either user ids or --all")
+    if publish and (category or exclude):
+        raise StreamrecError("--publish would replace users' lists with filtered ones")
     from stream_app.cli.output import out, print_json, progress_bars
     from stream_app.kafka.commands import list_publisher
     from stream_app.republish import current_lists

@@ -67,7 +67,7 @@ class Faults:
         self.site.admin.create_partitions([NewPartitions(topic, count + 1)])[topic].result()
 
     def recreate_topic(self):
-        """Behind the workers' backs, and with more records in it than they had read of the old one."""
+        """Behind the workers' backs, and with more records than they had read of the old one."""
         admin, topic, sent = (
             self.site.admin,
             self.site.topic(SECOND_TOPIC),
@@ -145,7 +145,7 @@ class Faults:
         return self.workers.pop(0)
 
     def _after_a_commit(self, worker):
-        """A worker that wakes up may publish an outdated list, which it corrects within a second."""
+        """A worker that wakes up may publish an outdated list, and corrects it within a second."""
         time.sleep(2)
         worker.wait_ready()
 

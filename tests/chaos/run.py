@@ -24,7 +24,10 @@ from tests.support.servers import Kafka, Postgres, running, wait_until
 from tests.support.site import Site, new_database
 from tests.support.trained import Trained
 
-EVERY_OTHER_FAULT = "expire_offsets swap pause import_file restart_database join add_partitions restart_broker leave refuse_publishes recreate_topic".split()
+EVERY_OTHER_FAULT = """
+    expire_offsets swap pause import_file restart_database join add_partitions restart_broker leave
+    refuse_publishes recreate_topic
+""".split()
 
 
 @contextmanager
@@ -129,7 +132,8 @@ def main():
                 )
     ledger = load.ledger
     print(
-        f"{len(ledger.streamed):,} events, {len(ledger.invalid):,} invalid records, {time.monotonic() - started:.0f} s"
+        f"{len(ledger.streamed):,} events, {len(ledger.invalid):,} invalid records, "
+        f"{time.monotonic() - started:.0f} s"
     )
     print(f"Faults: {dict(faults.done)}\nLists compared with recommend: {compared:,}")
     print(

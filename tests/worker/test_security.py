@@ -44,6 +44,7 @@ def keys(tmp_path_factory):
 def broker(keys):
     """Its plain listener is the administrator's."""
     jaas = "listener.name.sasl_ssl.{}.sasl.jaas.config".format
+    claim = 'unsecuredLoginStringClaim_sub="broker"'
     settings = {
         "ssl.keystore.type": "PEM",
         "ssl.keystore.location": keys / "broker.pem",
@@ -54,9 +55,7 @@ def broker(keys):
         jaas("plain"): f'{_MODULES}.plain.PlainLoginModule required user_me="hush";',
         jaas("scram-sha-256"): f"{_MODULES}.scram.ScramLoginModule required;",
         jaas("scram-sha-512"): f"{_MODULES}.scram.ScramLoginModule required;",
-        jaas(
-            "oauthbearer"
-        ): f'{_MODULES}.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker";',
+        jaas("oauthbearer"): f"{_MODULES}.oauthbearer.OAuthBearerLoginModule required {claim};",
         "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "super.users": "User:ANONYMOUS",
     }
