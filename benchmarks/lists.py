@@ -52,12 +52,11 @@ class Bench:
             pl.col(name).is_in(list(filter(_is_held_out, self.events[name].unique())))
             for name in ("user_id", "item_id")
         )
-        self.newcomers, self.regulars = self.events.filter(new_user), self.events.filter(~new_user)
-        self.on_new_items = self.regulars.filter(new_item)
+        self.newcomers = self.events.filter(new_user, ~new_item)
+        self.regulars = self.events.filter(~new_user, ~new_item)
+        self.on_new_items = self.events.filter(~new_user, new_item)
         known = [item for item in log.items if not _is_held_out(item.item_id)]
-        self.split = Split.leave_one_out(
-            Log(self.regulars.filter(~new_item).drop("row"), known, log.users)
-        )
+        self.split = Split.leave_one_out(Log(self.regulars.drop("row"), known, log.users))
         config = configure("quick", {"training.max_epochs": 2})
         self.bundle = Bundle.load(
             cached_bundle(
@@ -82,29 +81,28 @@ class Bench:
         return Trending(*columns, lambda users: [self.profiles[each] for each in users])
 
     def new_users(self) -> None:
-        """How many of a user's next 10 items a list of 20 holds, with trending as it stood."""
-        ours, plain, shares = self.recommender(), self.recommender(with_model=False), {}
+        """With trending as it stood at each one's first event."""
+        ours, plain, found = self.recommender(), self.recommender(with_model=False), {}
         for (user,), own in self.newcomers.group_by("user_id", maintain_order=True):
             self.trending = self.trending_before(own["row"][0])
-            events = list(Log(own.drop("row")).iter_events())
+            events, profile = (
+                list(Log(own.drop("row")).iter_events()),
+                self.profiles[user].attributes,
+            )
             for seen in (0, 1, 5):
-                wanted = {event.item_id for event in events[seen : seen + _FIRST_EVENTS]}
+                wanted = [event.item_id for event in events[seen : seen + _FIRST_EVENTS]]
                 for name, recommender, attributes in (
-                    ("ours", ours, self.profiles[user].attributes),
+                    ("ours", ours, profile),
                     ("trending", plain, {}),
                 ):
                     (served,) = recommender.recommend(
                         [history_of(user, events[:seen], attributes)], 20
                     )
-                    shares.setdefault((seen, name), []).append(
-                        len(wanted.intersection(_ids(served))) / len(wanted)
-                    )
-            ours.model.cache.drop([user])
-        for (seen, name), own in shares.items():
-            print(
-                f"new users after {seen} events, {name}: "
-                f"recall@20 of their next 10 items {_mean(own)}"
-            )
+                    hits = np.isin(wanted, _ids(served))
+                    found.setdefault((seen, name), []).append((hits[0], hits.mean()))
+        for (seen, name), own in found.items():
+            first, share = map(_mean, zip(*own, strict=True))
+            print(f"new users after {seen} events, {name}: HR@20 {first}; of the next 10, {share}")
 
     def new_items(self) -> None:
         """None has an event yet, so trending shows none. One is a hit if the user ever takes it."""

@@ -25,7 +25,7 @@ from benchmarks.speed.rig import (
 from engine.log import Log
 from tests.support.site import PROGRAM, Site
 
-_PEER_PATIENCE = 3  # times our training time
+_PEER_PATIENCE = 2  # times our training time
 _COPIED = "timestamp, type, user_id, item_id, identity"
 
 

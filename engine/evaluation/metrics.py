@@ -9,8 +9,7 @@ import polars as pl
 
 Statistic = Callable[[pl.DataFrame], float | None]
 
-_GROUPS = 30
-_T_QUANTILE = 2.045  # for 29 degrees of freedom
+_FEWEST_GROUPS, _GROUPS = 10, 30
 
 
 class Estimate(msgspec.Struct):
@@ -22,9 +21,9 @@ class Estimate(msgspec.Struct):
 def estimates(rows: pl.DataFrame, statistics: Mapping[str, Statistic]) -> dict[str, Estimate]:
     """A jackknife over groups of users, since one user's rows are not independent. A statistic
     that the rows do not define is left out, and with too few users there is no interval."""
-    groups = (rows["user"].rank("dense") % _GROUPS).to_numpy()
-    enough = rows["user"].n_unique() >= _GROUPS
-    remainders = [rows.filter(groups != group) for group in range(_GROUPS)] if enough else []
+    count = min(_GROUPS, rows["user"].n_unique())
+    groups, enough = (rows["user"].rank("dense") % _GROUPS).to_numpy(), count >= _FEWEST_GROUPS
+    remainders = [rows.filter(groups != group) for group in np.unique(groups)] if enough else []
     results = {}
     for name, statistic in statistics.items():
         if (value := statistic(rows)) is None or not math.isfinite(value):
@@ -32,7 +31,8 @@ def estimates(rows: pl.DataFrame, statistics: Mapping[str, Statistic]) -> dict[s
         results[name] = Estimate(round(value, 5))
         without = np.array(list(map(statistic, remainders)), float)
         if enough and np.isfinite(without).all():
-            margin = _T_QUANTILE * math.sqrt((_GROUPS - 1) * without.var())
+            quantile = 1.96 + 2.6 / (count - 1)  # Student's, to within 1%
+            margin = quantile * math.sqrt((count - 1) * without.var())
             results[name] = Estimate(
                 round(value, 5), round(value - margin, 5), round(value + margin, 5)
             )

@@ -14,7 +14,7 @@ Ranking = Sequence[tuple[str, float]]
 Attribute = tuple[str, str]
 
 _MIN_USERS = 5  # with an attribute, so that no list tells what one person did
-_PRIOR = 3.0  # the attention that an item is granted before a profile's evidence counts
+_PRIOR = 10.0  # the attention that an item is granted before a profile's evidence counts
 
 
 class Trending:

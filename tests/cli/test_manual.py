@@ -37,7 +37,12 @@ def test_the_quick_start_runs_as_it_is_written(cluster, trained):
     for line in re.findall(r"^streamrec (.*)", (ROOT / "README.md").read_text(), re.MULTILINE):
         *arguments, last = shlex.split(line, comments=True)
         if last == "&":
-            cluster.start_worker(command=(PROGRAM, *arguments))
+            own_port = (
+                arguments[: arguments.index("--http-port")]
+                if "--http-port" in arguments
+                else arguments
+            )
+            cluster.start_worker(command=(PROGRAM, *own_port))
         else:
             shown.append(cluster.run(*arguments, last))
     assert json.loads(shown[-1].splitlines()[0])["model_version"] == "1"

@@ -70,7 +70,7 @@ function showVersions(versions, live) {
   const difference = (row) => live[row.version]?.difference && `${estimate(live[row.version].difference)} on ${other(row)}`;
   const columns = [
     ["Version", (row) => row.version],
-    ["Role", (row) => row.role],
+    ["Role", (row) => row.role, "short"],
     ["Made (UTC)", (row) => time(row.created_ms), "short"],
     ["Events", (row) => whole(row.events), "number"],
     ["Items", (row) => whole(row.items), "number"],
@@ -79,7 +79,7 @@ function showVersions(versions, live) {
     ["Lead", difference, "number"],
     ["Coverage", (row) => percent(arm(row)?.coverage), "number"],
     ["Fallbacks", (row) => percent(arm(row)?.fallback_share), "number"],
-    ["Gate", (row) => row.gate && `${row.gate}: ${row.gate_reason}`],
+    ["Gate", (row) => row.gate && Object.assign(element("abbr", "", row.gate), { title: row.gate_reason })],
   ];
   byId("versions").replaceChildren(table(versions, columns, "There is no model yet."));
 }
@@ -133,7 +133,7 @@ function showUser({ recommendation, attributes, events, titles }) {
   const name = (itemId) => known.get(itemId) ?? itemId;
   const profile = Object.entries(attributes).map((pair) => pair.join(" = "));
   const source = recommendation.strategy === "model" ? `model ${recommendation.model_version}` : recommendation.strategy;
-  const because = (item) => item.reasons?.slice(0, 2).map((each) => `${each.type}: ${name(each.item_id)}`).join("; ");
+  const because = (item) => item.reasons?.slice(0, 2).map((each) => `${each.type}: ${name(each.item_id)}`).join("\n");
   const history = [
     ["Time (UTC)", ([ms]) => time(ms), "short"],
     ["Event", ([, type]) => type, "short"],
@@ -144,7 +144,7 @@ function showUser({ recommendation, attributes, events, titles }) {
     ["Score", (item) => fixed(item.score, 4), "number"],
     ...["Next", "Click", "Play", "Favourite"].map((task) => [task, (item) => percent(item[task.toLowerCase()]), "number"]),
     ["Watch", (item) => item.watch_ms && `${whole(item.watch_ms / 1000)} s`, "number"],
-    ["Because of", because, "quiet"],
+    ["Because of", because, "quiet lines"],
   ];
   byId("summary").textContent = [`${recommendation.user_id}: ${whole(recommendation.sequence)} events`, ...profile, `list from ${source}`].join(" · ");
   byId("history").replaceChildren(table(events, history, "Nothing is stored of this user."));
