@@ -75,10 +75,8 @@ class Bench:
 
     def scheduled_sampling(self, name: str, rates: list[float]) -> None:
         """Never on the test item, since the default rate is chosen from it."""
-        past, whole = (
-            data.sequences(name, 1 + max(_STARTS)),
-            Split.leave_one_out(data.sequences(name, 1)),
-        )
+        past = data.sequences(name, 1 + max(_STARTS))
+        whole = Split.leave_one_out(data.sequences(name, 1))
         rows = []
         for rate in rates:
             recommender = self._train(past, "quick", {"scheduled_sampling.rate": str(rate)})

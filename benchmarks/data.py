@@ -37,8 +37,6 @@ def timed(name: str, before_ms: int | None = None) -> Log:
     files = [FOLDER / name / f"{part}.parquet" for part in ("history", "events")]
     frame = pl.concat([pl.read_parquet(file) for file in files if file.exists()], how="diagonal")
     frame = frame.filter(pl.col("timestamp") < before_ms) if before_ms else frame
-    items, users = (
-        _reader(f"{name}/items.parquet").items(),
-        _reader(f"{name}/users.parquet").users(),
-    )
+    items = _reader(f"{name}/items.parquet").items()
+    users = _reader(f"{name}/users.parquet").users()
     return Log(_events(frame), list(items), list(users))

@@ -106,10 +106,8 @@ def encode(encoder: Encoder, table: torch.Tensor, tokens: torch.Tensor) -> torch
 @torch.no_grad()
 def worst_error(model: Model, backend: DeviceBackend) -> float:
     """Of a prefill, some steps and the ranker, against a fresh pass on the CPU in float32."""
-    (tokens, positions), slots = (
-        sequences(5, model.config.model.window + 9),
-        np.arange(5, dtype=np.int32),
-    )
+    tokens, positions = sequences(5, model.config.model.window + 9)
+    slots = np.arange(5, dtype=np.int32)
     table, start = torch.from_numpy(model.tables.item_vectors), tokens.shape[1] - 4
     expected = encode(model.parts["encoder"], table, torch.from_numpy(tokens)).numpy()
     pairs = [

@@ -85,10 +85,8 @@ class Bench:
         ours, plain, found = self.recommender(), self.recommender(with_model=False), {}
         for (user,), own in self.newcomers.group_by("user_id", maintain_order=True):
             self.trending = self.trending_before(own["row"][0])
-            events, profile = (
-                list(Log(own.drop("row")).iter_events()),
-                self.profiles[user].attributes,
-            )
+            events = list(Log(own.drop("row")).iter_events())
+            profile = self.profiles[user].attributes
             for seen in (0, 1, 5):
                 wanted = [event.item_id for event in events[seen : seen + _FIRST_EVENTS]]
                 for name, recommender, attributes in (
@@ -107,10 +105,8 @@ class Bench:
     def new_items(self) -> None:
         """None has an event yet, so trending shows none. One is a hit if the user ever takes it."""
         new = [item for item in self.log.items if _is_held_out(item.item_id)]
-        recommender, taken = (
-            self.recommender(),
-            set(self.on_new_items.select("user_id", "item_id").iter_rows()),
-        )
+        recommender = self.recommender()
+        taken = set(self.on_new_items.select("user_id", "item_id").iter_rows())
         recommender.update_catalogue(Change(item.item_id, item) for item in new)
         shown, places, random = [], 0, np.random.default_rng(0)
         for batch in moments(self.split, self.split.targets):

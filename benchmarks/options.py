@@ -75,10 +75,8 @@ def accuracy() -> None:
             for option in OPTIONS:
                 bundle = _bundle(name, split.training_log, option, Path(scratch) / "run.pt")
                 report = evaluate(split, recommender_for(bundle, diversity=0), 10, 2**62)
-                ndcg, auc = (
-                    report.ranking.systems["model"]["ndcg"],
-                    report.tasks["click"].systems["model"]["auc"],
-                )
+                ndcg = report.ranking.systems["model"]["ndcg"]
+                auc = report.tasks["click"].systems["model"]["auc"]
                 print(
                     f"{name} {option}: NDCG@10 {ndcg.value:.4f} ±{ndcg.high - ndcg.value:.4f}, "
                     f"click AUC {auc.value:.4f}",
@@ -90,10 +88,8 @@ def cost() -> None:
     log = _splits()["ml-1m"].training_log
     first_users = Log(log.events.filter(log.events["user_id"].str.ends_with("1")))
     for option in OPTIONS:
-        bundle, histories = (
-            _bundle("ml-1m", log, option),
-            list(histories_of(first_users.iter_events()).values()),
-        )
+        bundle = _bundle("ml-1m", log, option)
+        histories = list(histories_of(first_users.iter_events()).values())
         recommender = recommender_for(bundle)
         recommender.model.warm(histories)
         each = microseconds(

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from engine.serving.policy import Ask
 from schemas.recommendation import Recommendation
-from stream_app.kafka.publisher import Record, list_record
+from stream_app.kafka.publisher import Record, list_record, tombstone
 from stream_app.serving import CurrentRecommender
 from stream_app.store.stores import Stores
 
@@ -33,9 +33,8 @@ def current_lists(
             send(list(map(list_record, fresh)))
             revisions = stores.events.revisions(page)
             moved = [each.user_id for each in histories if revisions[each.user_id] != each.revision]
-            send(
-                [(user_id.encode(), None) for user_id in moved if not revisions[user_id]]
-            )  # forgotten
+            forgotten = [user_id for user_id in moved if not revisions[user_id]]
+            send(list(map(tombstone, forgotten)))
             if not (page := [user_id for user_id in moved if revisions[user_id]]):
                 break
         yield list(lists.values())

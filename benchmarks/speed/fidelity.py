@@ -25,10 +25,8 @@ _USERS = 600
 def _encoding_afresh(bundle: Bundle) -> Recommender:
     """With each user's vector from a float32 pass of PyTorch, in place of the cache's."""
     recommender, encoder = recommender_for(bundle, diversity=0), reopened(bundle).network.encoder
-    update, table = (
-        recommender.model.cache.update,
-        torch.from_numpy(bundle.tables.rank.item_vectors),
-    )
+    update = recommender.model.cache.update
+    table = torch.from_numpy(bundle.tables.rank.item_vectors)
 
     @torch.no_grad()
     def fresh(histories):
@@ -80,10 +78,8 @@ def fidelity(rig: Rig) -> None:
             systems | {"without the cache": _encoding_afresh(bundle)}
         ).items():
             report = evaluate(test, recommender, 10, np.iinfo(np.int64).max)
-            ndcg, auc = (
-                report.ranking.systems["model"]["ndcg"],
-                report.tasks["click"].systems["model"]["auc"],
-            )
+            ndcg = report.ranking.systems["model"]["ndcg"]
+            auc = report.tasks["click"].systems["model"]["auc"]
             print(
                 f"  {name}, {title}: NDCG@10 {ndcg.value:.5f}, click AUC {auc.value:.5f}",
                 flush=True,

@@ -29,10 +29,8 @@ def swaps(rig: Rig) -> None:
     users, windows, memory = audience.users[:_ACTIVE_USERS], [], []
     with rig.loaded_site("ml-1m", partitions=6) as site:
         register(site, bundle_folder("ml-1m", layers=2, share=0.1))
-        workers, rollout = (
-            [site.start_worker() for _ in range(2)],
-            Rollout(Stores(Settings(**site.settings))),
-        )
+        workers = [site.start_worker() for _ in range(2)]
+        rollout = Rollout(Stores(Settings(**site.settings)))
         wait_until(lambda: all(w.metric("streamrec_partitions") == 3 for w in workers), "the group")
         latencies(site, audience.next_of(users), 1000)
 

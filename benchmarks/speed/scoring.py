@@ -192,15 +192,11 @@ def catalogue_size(rig: Rig) -> None:
 
 def cold_user(rig: Rig) -> None:
     bundle, warm = Bundle.load(with_items(10_000)), _movielens(2000)
-    recommender, item_ids = (
-        recommender_for(bundle, exclude_seen=False),
-        bundle.vocabulary.names.items,
-    )
+    recommender = recommender_for(bundle, exclude_seen=False)
+    item_ids = bundle.vocabulary.names.items
     recommender.model.warm(warm)
-    unit, cold = (
-        microseconds(_lists(recommender), warm, item_ids),
-        _long_histories(bundle, 20, 10_000),
-    )
+    unit = microseconds(_lists(recommender), warm, item_ids)
+    cold = _long_histories(bundle, 20, 10_000)
     for sqlite in (False, True):
         with rig.site(sqlite, kafka=False) as site:
             store, times = Stores(Settings(**site.settings)).events, []

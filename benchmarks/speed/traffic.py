@@ -72,10 +72,8 @@ def send(site: Site, events: Iterable[Event]) -> None:
 @contextmanager
 def _reader(site: Site) -> Iterator[tuple[Consumer, list[TopicPartition]]]:
     options = {"group.id": "bench", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
-    consumer, topic = (
-        Consumer({"bootstrap.servers": site.settings["brokers"], **options}),
-        site.topic("recommendations"),
-    )
+    consumer = Consumer({"bootstrap.servers": site.settings["brokers"], **options})
+    topic = site.topic("recommendations")
     partitions = consumer.list_topics(topic).topics[topic].partitions
     try:
         yield consumer, [TopicPartition(topic, number, OFFSET_END) for number in partitions]

@@ -88,10 +88,8 @@ def _measure_ours(rig: Rig, name: str, theirs: Work, sqlite: bool) -> None:
             return np.array(list(counts))
 
         def report(title: str, events: list) -> None:
-            before, backends = (
-                lookups(),
-                [] if sqlite else [pid for (pid,) in site.sql(_SERVER_PROCESSES)],
-            )
+            before = lookups()
+            backends = [] if sqlite else [pid for (pid,) in site.sql(_SERVER_PROCESSES)]
             database = cpu_seconds(*backends)
             work = work_off(site, worker.process, events)
             hits, misses = lookups() - before

@@ -25,10 +25,8 @@ class Baselines:
         self._exclude_seen = exclude_seen
         trained_on = data.take_ups[~split.is_test[data.token_events[data.take_ups]]]
         self._transitions = Transitions(*count_successors(data, trained_on))
-        self._permits, self._catalogue = (
-            Permits.without_rules(data.item_count, exclude_seen),
-            LiveCatalogue(),
-        )
+        self._permits = Permits.without_rules(data.item_count, exclude_seen)
+        self._catalogue = LiveCatalogue()
 
         # In a split in time, trending moves on through the test, as a worker's does.
         live = split.name == "time"

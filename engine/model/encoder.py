@@ -124,6 +124,5 @@ class Encoder(nn.Module):
             last, places = last + 1, torch.arange(tokens.size(1), device=tokens.device)
             real, hidden = places <= last, places == last
         vectors = self.afresh(item_vectors, tokens, real, hidden)
-        return vectors.gather(1, last.long().unsqueeze(2).expand(-1, 1, self.config.width)).squeeze(
-            1
-        )
+        index = last.long().unsqueeze(2).expand(-1, 1, self.config.width)
+        return vectors.gather(1, index).squeeze(1)

@@ -24,10 +24,8 @@ class SwiGlu(nn.Module):
 class Relu(nn.Module):
     def __init__(self, width: int, hidden: int) -> None:
         super().__init__()
-        self.up, self.down = (
-            nn.Linear(width, hidden, bias=False),
-            nn.Linear(hidden, width, bias=False),
-        )
+        self.up = nn.Linear(width, hidden, bias=False)
+        self.down = nn.Linear(hidden, width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         output: Tensor = self.down(torch.relu(self.up(x)))

@@ -55,9 +55,8 @@ class WindowGraph(EncoderGraph):
     ) -> tuple[Tensor, Tensor]:
         count, lengths = tokens.size(1), (positions >= 0).sum(1)
         places = (torch.arange(count, device=tokens.device) + count - lengths[:, None]) % count
-        tokens = tokens.gather(
-            1, places.unsqueeze(2).expand_as(tokens)
-        )  # padding goes to the right
+        # The padding goes to the right.
+        tokens = tokens.gather(1, places.unsqueeze(2).expand_as(tokens))
         items = nn.functional.embedding(tokens[..., TOKEN_ITEM], item_vectors)
         vectors = self.encoder.after(items, tokens, lengths)
         return vectors, vectors[:, :1, None, None, None].to(

@@ -19,9 +19,8 @@ def orthogonal_features(config: ModelConfig) -> Tensor:
     """[heads, head width, features]: orthogonal in groups, with the lengths of Gaussian vectors."""
     width, groups = config.head_width, -(-config.features // config.head_width)
     bases, triangles = torch.linalg.qr(torch.randn(config.heads, groups, width, width))
-    bases = bases * triangles.diagonal(dim1=2, dim2=3).sign().unsqueeze(
-        2
-    )  # or they are not uniform
+    signs = triangles.diagonal(dim1=2, dim2=3).sign()
+    bases = bases * signs.unsqueeze(2)  # or they are not uniform
     directions: Tensor = bases.transpose(1, 2).flatten(2)[:, :, : config.features]
     lengths: Tensor = torch.randn(config.heads, width, config.features).norm(dim=1, keepdim=True)
     return (directions * lengths).contiguous()
@@ -74,10 +73,8 @@ class PerformerPass(_Performer):
             pad(x, (0, 0, padding, 0)).reshape(x.size(0), x.size(1), -1, _CHUNK, x.size(3))
             for x in (query, key * self.real, value)
         )
-        steps, chunks = (
-            torch.arange(_CHUNK, device=device),
-            torch.arange(key.size(2) + 1, device=device),
-        )
+        steps = torch.arange(_CHUNK, device=device)
+        chunks = torch.arange(key.size(2) + 1, device=device)
         within = (query @ key.transpose(3, 4) * self._fading(steps[:, None] - steps)) @ value
         own = (key * self._fading(_CHUNK - 1 - steps)[:, None]).transpose(3, 4) @ value
         before = self._fading(_CHUNK * (chunks[:, None] - 1 - chunks[:-1])) @ own.flatten(3)

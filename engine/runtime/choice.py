@@ -103,10 +103,8 @@ def _on_device(
     from engine.runtime.torch_executor import TorchExecutor
 
     on_gpu, config = torch.cuda.is_available(), bundle.manifest.config
-    device, half = (
-        torch.device("cuda" if on_gpu else "cpu"),
-        on_gpu and choice.precision == "float16",
-    )
+    device = torch.device("cuda" if on_gpu else "cpu")
+    half = on_gpu and choice.precision == "float16"
     users = _USERS_ON_GPU if on_gpu else _USERS_ON_CPU
     signatures = Signatures(config, len(tables.item_vectors), slots + 1, users)
     if name == "torch":

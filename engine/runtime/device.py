@@ -151,14 +151,10 @@ class DeviceBackend:
 
     def _new_bucket(self, graph: str, size: Size) -> _Bucket:
         batch, results = self._signatures.batch(graph, size), self._signatures.outputs(graph, size)
-        (staged, upload), (inputs, arrived) = (
-            _views(self._in.host, batch),
-            _views(self._in.device, batch),
-        )
-        (outputs, leaving), (landed, download) = (
-            _views(self._out.device, results),
-            _views(self._out.host, results),
-        )
+        staged, upload = _views(self._in.host, batch)
+        inputs, arrived = _views(self._in.device, batch)
+        outputs, leaving = _views(self._out.device, results)
+        landed, download = _views(self._out.host, results)
         tensors = inputs | outputs | self._resident
         if graph != "rank":
             tensors |= _views(self._entries, {"entries": self._signatures.entries(size)})[0]

@@ -102,10 +102,8 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
 
     def after(own: Array) -> Array:
         own = own if config.model.is_cached else own[:, -config.model.reach() :]
-        items, lengths = (
-            model.tables.rank.item_vectors[own[..., f.TOKEN_ITEM]],
-            np.full(len(own), own.shape[1]),
-        )
+        items = model.tables.rank.item_vectors[own[..., f.TOKEN_ITEM]]
+        lengths = np.full(len(own), own.shape[1])
         return network.encoder.after(*map(torch.from_numpy, (items, own, lengths))).numpy()
 
     matches = (PROBE_USERS, config.retrieval.candidates, config.gsu.events)

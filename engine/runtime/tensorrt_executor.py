@@ -28,11 +28,9 @@ class TensorRtExecutor:
 
     def bind(self, graph: str, size: Size, tensors: Mapping[str, Tensor]) -> Callable[[], None]:
         """A CUDA graph keeps its context's shapes and addresses, so each size has its own."""
-        trt, engine, stream = (
-            self._trt,
-            self._engines[graph],
-            torch.cuda.current_stream().cuda_stream,
-        )
+        trt = self._trt
+        engine = self._engines[graph]
+        stream = torch.cuda.current_stream().cuda_stream
         strategy = trt.ExecutionContextAllocationStrategy.USER_MANAGED
         context = _checked(engine.create_execution_context(strategy), f"prepare the {graph} graph")
         self._contexts.append(context)

@@ -92,10 +92,8 @@ class EncodingCache:
 
     def copies(self, users: Users, room: int) -> Users:
         """In the scratch slots, each with room for so many more events."""
-        states, slots = (
-            [state.copy(room) for state in users.states],
-            np.arange(len(users.slots), dtype=np.int32),
-        )
+        states = [state.copy(room) for state in users.states]
+        slots = np.arange(len(users.slots), dtype=np.int32)
         self._backend.copy_slots(users.slots, slots)
         self._encoded[slots] = self._encoded[users.slots]
         return users._replace(states=states, addresses=addresses(states), slots=slots)

@@ -34,11 +34,9 @@ def _latest_events(history: History, item_ids: set[str]) -> dict[str, tuple[str,
     """The type and time of the last event on each item, which is the one that the GSU finds."""
     latest, rows = {}, history.flat_rows
     for event in reversed(range(len(history))):
-        if (item_id := history.item_ids[event]) in item_ids and rows[
-            3 * event + ROW_TYPE
-        ] != IMPRESSION:
-            kind, time = rows[3 * event + ROW_TYPE], rows[3 * event + ROW_TIME]
-            latest[item_id] = (_LABELS[kind], time)
+        item_id = history.item_ids[event]
+        if item_id in item_ids and (kind := rows[3 * event + ROW_TYPE]) != IMPRESSION:
+            latest[item_id] = (_LABELS[kind], rows[3 * event + ROW_TIME])
             item_ids.remove(item_id)
             if not item_ids:
                 break

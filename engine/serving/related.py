@@ -82,11 +82,9 @@ def _nearest_signatures(
         taken = np.sort(keys[keys > 0])
         theirs = signatures[taken]
         for column in range(candidates.shape[1]):
-            candidate, best, near = (
-                candidates[user, column],
-                items[user, column],
-                distances[user, column],
-            )
+            candidate = candidates[user, column]
+            best = items[user, column]
+            near = distances[user, column]
             for other in range(len(taken)):
                 distance, place = count_bits(theirs[other] ^ signatures[candidate]), events - 1
                 if distance < near[place] and taken[other] != candidate:

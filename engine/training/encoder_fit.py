@@ -48,11 +48,9 @@ class EncoderFit:
         schedule = Schedule.of(self._config.training.epochs_for(spans.tokens))
         best = self._modules.state_dict()
         if saved := parallel.agreed(checkpoint.load()):
-            schedule, self.epochs, best = (
-                Schedule(**saved["schedule"]),
-                saved["epochs"],
-                saved["best"],
-            )
+            schedule = Schedule(**saved["schedule"])
+            self.epochs = saved["epochs"]
+            best = saved["best"]
             self._modules.load_state_dict(saved["weights"])
             optimiser.restore(saved["optimisers"])
 

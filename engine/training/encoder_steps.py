@@ -45,11 +45,9 @@ class EncoderSteps:
     def __init__(
         self, items: ItemEmbedding, encoder: Encoder, data: Dataset, config: Config
     ) -> None:
-        self._own, self._data, self._config = (
-            parallel.Learner(items, encoder),
-            data,
-            config.training,
-        )
+        self._own = parallel.Learner(items, encoder)
+        self._data = data
+        self._config = config.training
         self._learner, self._call = parallel.shared(self._own, config.training.parallel)
         self._masked, self._window = config.model.objective == "masked", config.model.window
         self._device = items.content.device
@@ -77,10 +75,8 @@ class EncoderSteps:
         )
         remaining, done = batches(windows, self._config.batch_tokens, random), 0
         while group := list(islice(remaining, self._config.accumulation)):
-            (rate, sampling_rate), seeds = (
-                pace(done / windows.tokens),
-                random.integers(2**31, size=len(group)),
-            )
+            rate, sampling_rate = pace(done / windows.tokens)
+            seeds = random.integers(2**31, size=len(group))
             for first in range(0, len(group), parallel.processes()):
                 # A process with no batch left repeats one without weight, to stay in step.
                 own = min(first + parallel.rank(), len(group) - 1)

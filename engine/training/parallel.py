@@ -77,9 +77,8 @@ def shared(learner: Learner, method: str) -> tuple[Learner, nn.Module]:
     """The weights to optimise, and the module to call. FSDP's are a sharded copy."""
     if processes() == 1:
         return learner, learner
-    if (
-        method == "fsdp" or learner.items.content.is_cuda
-    ):  # neither it nor NCCL takes sparse gradients
+    if method == "fsdp" or learner.items.content.is_cuda:
+        # Neither FSDP nor NCCL takes sparse gradients.
         learner.items.ids.sparse = learner.items.labels.sparse = False
     if method == "ddp":
         return learner, nn.parallel.DistributedDataParallel(learner, broadcast_buffers=False)

@@ -61,12 +61,10 @@ def moments_before(data: Dataset, until: Ints) -> Iterator[tuple[Ints, Ints]]:
             absorb_all(states, absorbed, until[rows], data.items, data.rows)
             yield rows, states
             more = rows + 1 < last
-            absorbed, rows, last, states = (
-                until[rows][more],
-                rows[more] + 1,
-                last[more],
-                states[more],
-            )
+            absorbed = until[rows][more]
+            rows = rows[more] + 1
+            last = last[more]
+            states = states[more]
 
 
 def _blank(examples: int, candidates: int, events: int) -> Found:
@@ -107,10 +105,8 @@ class Replay:
     def before(self, until: Ints, items: Ints | None = None) -> SequenceExamples:
         """Before each event: its given item, or else the candidates that serving would retrieve."""
         data, search, count = self._data, self._search, self._config.retrieval.candidates
-        vectors, counts = (
-            self._vectors_before(until),
-            np.empty((len(until), f.USER_COUNTS), np.float32),
-        )
+        vectors = self._vectors_before(until)
+        counts = np.empty((len(until), f.USER_COUNTS), np.float32)
         permits = Permits.without_rules(data.item_count, data.exclude_seen)
         found = _blank(len(until), count if items is None else 1, self._config.gsu.events)
         for rows, states in moments_before(data, until):

@@ -149,10 +149,8 @@ class SequenceFit:
         if len(table) > items.numel():
             # Project only the items in use. The unknown item keeps row 0.
             used = torch.cat([items.new_zeros(1), candidates.flatten(), items.flatten()]).unique()
-            candidates, items = (
-                torch.searchsorted(used, candidates),
-                torch.searchsorted(used, items),
-            )
+            candidates = torch.searchsorted(used, candidates)
+            items = torch.searchsorted(used, items)
             table = table[used]
         next_logits, corrections, _ = self._tower(
             vectors, counts, candidates, Matches(items, *found), table, self._tower.project(table)

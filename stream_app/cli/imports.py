@@ -42,10 +42,8 @@ def import_files(
     reading = read_options(
         settings, column, event_type, 0 if in_order else None, encoding, date_order
     )
-    found, load = (
-        find_files(files),
-        check_file if dry_run else partial(import_file, Stores(settings)),
-    )
+    found = find_files(files)
+    load = check_file if dry_run else partial(import_file, Stores(settings))
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for file in found:

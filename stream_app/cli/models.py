@@ -66,13 +66,12 @@ def show(
 
     from stream_app.cli.output import print_json, printable, time_text
     from stream_app.report.live import periods
-    from stream_app.report.versions import summaries
+    from stream_app.report.versions import summaries, training_lines
     from stream_app.store.stores import Stores
 
     stores = Stores(settings)
-    if (
-        number := stores.deployments.current().active.version if version is None else version
-    ) is None:
+    number = stores.deployments.current().active.version if version is None else version
+    if number is None:
         raise StreamrecError("no version is active: name one")
     registered = stores.registry.version(number)
     (summary,), manifest = summaries(stores, [registered]), registered.manifest
@@ -88,10 +87,8 @@ def show(
     print(
         printable(f"Made {time_text(summary.created_ms)} UTC by {registered.origin.actor}{parent}.")
     )
-    print(f"Data: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items.")
     print(f"Encoder: width {model.width}, {model.layers} layers, window {model.window}.")
-    print(f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.")
-    print("Validation:", ", ".join(f"{name} {value:g}" for name, value in facts.metrics.items()))
+    print(*training_lines(facts), sep="\n")
     if summary.gate:
         print(f"Gate: {summary.gate}: {summary.gate_reason}.")
     for period in live:

@@ -27,6 +27,7 @@ def train(
     from engine.config import configure
     from stream_app.cli.output import note, print_json, progress_bars
     from stream_app.cli.swaps import rollout
+    from stream_app.report.versions import training_lines
     from stream_app.store.stores import Stores
 
     config = configure(preset, assignments(overrides, "--set"))
@@ -46,11 +47,7 @@ def train(
         result = {"version": str(version), "promoted": promote}
         print_json([result | {"tasks": facts.tasks, "metrics": facts.metrics}])
         return
-    print(
-        f"Version {version}: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items."
-    )
-    print(f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.")
-    print("Validation:", ", ".join(f"{name} {value:g}" for name, value in facts.metrics.items()))
+    print(f"Version {version}", *training_lines(facts), sep="\n")
     note(
         f"Version {version} is active."
         if promote
@@ -100,9 +97,7 @@ def trainer(
         overrides=settings.trainer.overrides | assignments(overrides, "--set"),
         warm_start=False if afresh else None,
     )
-    configure(
-        preset or "default", settings.trainer.overrides
-    )  # a mistake shows now, not in an hour
+    configure(preset or "default", settings.trainer.overrides)  # a mistake shows now
     stores, name = Stores(settings), f"trainer {process_name()}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143 if once else 0))  # gives the lease back
     from stream_app.trainer.run import Trainer

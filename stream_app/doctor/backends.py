@@ -61,10 +61,8 @@ def _microseconds(backend: Backend, bundle: Bundle, users: int) -> float:
     is_cached = bundle.manifest.config.model.is_cached
     encode, first = (backend.step, -1) if is_cached else (backend.prefill, 1)
     token = [probes[name][:, first:].copy() for name in ("tokens", "positions")]
-    inputs, slots = (
-        RankInputs(*map(probes.__getitem__, RankInputs._fields)),
-        np.arange(users, dtype=np.int32),
-    )
+    inputs = RankInputs(*map(probes.__getitem__, RankInputs._fields))
+    slots = np.arange(users, dtype=np.int32)
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < _SECONDS:
         started = time.perf_counter()

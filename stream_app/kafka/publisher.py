@@ -27,6 +27,10 @@ def list_record(recommendation: Recommendation) -> Record:
     return record(recommendation.user_id, recommendation)
 
 
+def tombstone(user_id: str) -> Record:
+    return user_id.encode(), None
+
+
 def dead_letter_record(refused: Refused, cause: Exception) -> Record:
     return record(
         f"{refused.topic}:{refused.partition}:{refused.offset}", DeadLetter.of(refused, cause)
@@ -37,6 +41,11 @@ def dead_letter_record(refused: Refused, cause: Exception) -> Record:
 def _hash(key: bytes) -> int:
     """As Java's client partitions."""
     return int(murmur2(key)) & 0x7FFFFFFF
+
+
+def forget_keys() -> None:
+    """An erased user's id must not stay in memory."""
+    _hash.cache_clear()
 
 
 class Publisher:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from stream_app.kafka.clients import connected, new_admin
-from stream_app.kafka.publisher import Publisher
+from stream_app.kafka.publisher import Publisher, tombstone
 from stream_app.kafka.topics import Topics, cleanup_policies
 from stream_app.settings import Settings
 
@@ -20,5 +20,5 @@ async def publish_tombstones(settings: Settings, user_ids: Sequence[str]) -> lis
     ]
     async with Publisher.open(settings) as publisher:
         for topic in erased:
-            await publisher.broadcast(topic, [(user_id.encode(), None) for user_id in user_ids])
+            await publisher.broadcast(topic, list(map(tombstone, user_ids)))
     return erased

@@ -7,6 +7,7 @@ from typing import Literal
 
 import sqlalchemy as sa
 
+from stream_app.kafka.publisher import forget_keys
 from stream_app.live.context import Context
 from stream_app.live.plan_follower import PlanFollower
 from stream_app.plan import Plan
@@ -87,6 +88,7 @@ class Follower:
             return [user_id for user_id in user_ids if digest(user_id) in erased]
 
         def drop(user_ids: list[str]) -> None:
+            forget_keys()
             context.trending.drop()
             context.histories.drop(user_ids)
             for model in context.recommender.models:

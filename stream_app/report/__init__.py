@@ -1,1 +1,1 @@
-"""An evaluation as tables, and as one HTML page."""
+"""What is shown to people: evaluations, versions, live quality and the status."""

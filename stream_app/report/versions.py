@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
+from engine.runtime.bundle import Facts
 from stream_app.plan import Plan
 from stream_app.store.registry import Version
 from stream_app.store.stores import Stores
@@ -44,6 +45,15 @@ def summaries(stores: Stores, versions: Iterable[Version]) -> list[Summary]:
             origin.gate_reason,
         )
         for number, created_ms, pruned, origin, manifest in versions
+    ]
+
+
+def training_lines(facts: Facts) -> list[str]:
+    validation = ", ".join(f"{name} {value:g}" for name, value in facts.metrics.items())
+    return [
+        f"Data: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items.",
+        f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.",
+        f"Validation: {validation}",
     ]
 
 

@@ -98,9 +98,8 @@ class CatalogueStore:
             where=users.c.attributes.is_distinct_from(insert.excluded.attributes),
         )
         with self._database.writing() as connection:
-            connection.execute(
-                sa.select(counters).with_for_update(read=True)
-            )  # no erasure meanwhile
+            # The counters' lock keeps an erasure from coming in between.
+            connection.execute(sa.select(counters).with_for_update(read=True))
             markers, rows = self._erasures.markers(connection, profiles), []
             for user_id, attributes in sorted(profiles.items()):
                 until_ms, sequence, revision = markers.get(user_id, (None, 0, 0))

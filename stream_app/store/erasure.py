@@ -48,10 +48,8 @@ class Erasures:
             raise_number = counters.update().values(erasures=counters.c.erasures + 1)
             number = connection.execute(raise_number.returning(counters.c.erasures)).scalar_one()
             counted = self._locked(connection, user_ids)
-            own_events, earlier = (
-                dialect.among_rows(events.c.user_id),
-                self.markers(connection, user_ids),
-            )
+            own_events = dialect.among_rows(events.c.user_id)
+            earlier = self.markers(connection, user_ids)
             newest = sa.select(events.c.user_id, sa.func.max(events.c.timestamp)).where(own_events)
             ahead = dict(connection.execute(newest.group_by(events.c.user_id), ids).all())
             deleted = connection.execute(events.delete().where(own_events), ids).rowcount

@@ -53,10 +53,8 @@ class Api:
             following(self._settings, self._health, "api") as (context, follower),
         ):
             batcher = Batcher(context)
-            self._parts, self._health.started = (
-                (batcher, ConsoleData(context.stores, batcher)),
-                True,
-            )
+            self._parts = (batcher, ConsoleData(context.stores, batcher))
+            self._health.started = True
 
             async def beat() -> None:
                 await context.between_batches(self._health.progress)

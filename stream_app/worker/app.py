@@ -72,10 +72,8 @@ async def _prepare_kafka(context: Context) -> None:
 
 def _deliveries(app: faust.App, context: Context, decoder: Decoder) -> list[Delivery]:
     settings, agents = context.settings, CatalogueAgents(app, context, decoder)
-    events, catalogue = (
-        partial(EventPath, context, BatchProcessor(context, decoder)),
-        partial(CatalogueWork, agents),
-    )
+    events = partial(EventPath, context, BatchProcessor(context, decoder))
+    catalogue = partial(CatalogueWork, agents)
     return [
         Delivery(context, "events", worker_group(settings), Topics.of(settings).events, events),
         Delivery(

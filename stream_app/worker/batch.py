@@ -12,7 +12,7 @@ from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder
-from stream_app.kafka.publisher import Record, dead_letter_record, list_record
+from stream_app.kafka.publisher import Record, dead_letter_record, list_record, tombstone
 from stream_app.live import metrics
 from stream_app.live.context import Context
 from stream_app.serving import usual_ask
@@ -102,7 +102,7 @@ class BatchProcessor:
 
     def _erase(self, user_ids: Sequence[str], output: Output) -> None:
         """Also in a replay, since the attempt before it may have published a list."""
-        output.lists += ((user_id.encode(), None) for user_id in user_ids)
+        output.lists += map(tombstone, user_ids)
         self.unchecked |= dict.fromkeys(user_ids, 0)
         self._histories.drop(user_ids)
 

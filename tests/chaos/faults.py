@@ -68,11 +68,9 @@ class Faults:
 
     def recreate_topic(self):
         """Behind the workers' backs, and with more records than they had read of the old one."""
-        admin, topic, sent = (
-            self.site.admin,
-            self.site.topic(SECOND_TOPIC),
-            50 * (1 + 2 * self.done["recreate_topic"]),
-        )
+        admin = self.site.admin
+        topic = self.site.topic(SECOND_TOPIC)
+        sent = 50 * (1 + 2 * self.done["recreate_topic"])
         with self._load.turn:
             self._load.send_to(SECOND_TOPIC, sent)
         wait_until(lambda: not self.lag("worker", SECOND_TOPIC), "the old topic to be read", 180)

@@ -16,12 +16,10 @@ _BURST_SECONDS = 0.2
 
 class Load:
     def __init__(self, site, users, seed):
-        self.ledger, self._site, self._users, self._chance = (
-            Ledger(),
-            site,
-            users,
-            random.Random(seed),
-        )
+        self.ledger = Ledger()
+        self._site = site
+        self._users = users
+        self._chance = random.Random(seed)
         self._clock, self._earlier = count(1_700_000_000_000, 2), []
         self._options = {
             "bootstrap.servers": site.settings["brokers"],
@@ -39,9 +37,8 @@ class Load:
 
     def event(self):
         chance, time_ms = self._chance, next(self._clock)
-        time_ms -= (
-            100_001 if chance.random() < 0.03 else 0
-        )  # late, and odd so that it meets no other
+        if chance.random() < 0.03:
+            time_ms -= 100_001  # late, and odd so that it meets no other
         kind = chance.choices(TYPES, [50, 30, 5, 0.2, 15])[0]
         return f"c{chance.randrange(self._users)}", time_ms, f"t{chance.randrange(320)}", kind
 
@@ -80,10 +77,8 @@ class Load:
         for _ in range(size):
             repeat = self._earlier and chance.random() < 0.03
             self._send(producer, "events", chance.choice(self._earlier) if repeat else self.event())
-        payload, item = (
-            f"invalid {next(self._clock)}",
-            f"t{10 * chance.randrange(30)}",
-        )  # all are trained
+        payload = f"invalid {next(self._clock)}"
+        item = f"t{10 * chance.randrange(30)}"  # all are trained
 
         def refused(error, sent):
             if not error:

@@ -48,10 +48,8 @@ def verify(ledger, database_url, brokers, namespace, fresh_lists):
             item: json.loads(record).get("title")
             for item, record in connection.execute("SELECT item_id, record FROM items")
         }
-    stored, sent = (
-        Counter(each for own in arrived.values() for each in own),
-        ledger.streamed | ledger.imported,
-    )
+    stored = Counter(each for own in arrived.values() for each in own)
+    sent = ledger.streamed | ledger.imported
     faults["an event is lost"] = list(sent - stored.keys())
     faults["an event is stored twice"] = [each for each, count in stored.items() if count > 1]
     faults["an event that was aborted or never sent is stored"] = list(stored.keys() - sent)

@@ -34,7 +34,8 @@ def test_the_quick_start_runs_as_it_is_written(cluster, trained):
         lines = write_events(cluster.folder / "events.jsonl", events)
         pl.read_ndjson(lines, infer_schema_length=None).write_csv(cluster.folder / f"{name}.csv")
     shown = []
-    for line in re.findall(r"^streamrec (.*)", (ROOT / "README.md").read_text(), re.MULTILINE):
+    blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
+    for line in re.findall(r"^streamrec (.*)", "".join(blocks), re.MULTILINE):
         *arguments, last = shlex.split(line, comments=True)
         if last == "&":
             own_port = (

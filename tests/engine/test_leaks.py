@@ -75,10 +75,8 @@ def test_the_rankers_inputs_and_scores_ignore_the_future(trained, same_vocabular
 def test_item_statistics_ignore_an_examples_own_and_later_outcomes(trained):
     data = Dataset.of(trained.log)
     examples = task_examples(data, WINDOW_MS, NOW_MS, 0)
-    original, middle = (
-        statistics_before(data, examples, examples),
-        np.quantile(examples.order, 0.53),
-    )
+    original = statistics_before(data, examples, examples)
+    middle = np.quantile(examples.order, 0.53)
     examples.labels[examples.order >= middle, :3] = 1
     changed = statistics_before(data, examples, examples)
     early = examples.order <= np.sort(examples.order[examples.order >= middle])[0]

@@ -170,14 +170,10 @@ def test_lists_do_not_depend_on_how_the_catalogue_arrived(trained, histories):
 
 
 def test_diversity_is_maximal_marginal_relevance(stocked, trained, histories):
-    unit, row_of = (
-        directions(trained.bundle.tables.rank.item_vectors),
-        trained.bundle.vocabulary.items,
-    )
-    plain, varied = (
-        stocked().recommend(histories[:20], 40),
-        stocked(diversity=0.4).recommend(histories[:20], 10),
-    )
+    unit = directions(trained.bundle.tables.rank.item_vectors)
+    row_of = trained.bundle.vocabulary.items
+    plain = stocked().recommend(histories[:20], 40)
+    varied = stocked(diversity=0.4).recommend(histories[:20], 10)
     for candidates, served in zip(plain, varied, strict=True):
         scores, chosen = {item.item_id: item.score for item in candidates.items}, []
         for item in served.items:

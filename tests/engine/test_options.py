@@ -91,10 +91,8 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
     bundle, encoder = exported(model, tmp_path, silent), model.network.encoder
     table = torch.from_numpy(bundle.tables.rank.item_vectors)
     if sys.platform == "linux":
-        trt, signatures = (
-            importlib.import_module("tensorrt_rtx"),
-            Signatures(config, len(table), 65, 64),
-        )
+        trt = importlib.import_module("tensorrt_rtx")
+        signatures = Signatures(config, len(table), 65, 64)
         assert all(
             build_plan(trt, name, graph, signatures, True) for name, graph in bundle.graphs.items()
         )
@@ -116,10 +114,8 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
                     )
                 np.testing.assert_allclose(vector, fresh[0], atol=0.01)
 
-    recommender, histories = (
-        recommender_of(trained.bundle),
-        list(histories_of(trained.past).values())[:50],
-    )
+    recommender = recommender_of(trained.bundle)
+    histories = list(histories_of(trained.past).values())[:50]
     recommender.recommend(histories, 10)
     recommender.use(ServedModel("2", bundle, 10**6))
     lists = recommender.recommend(histories, Ask(10, queue=2, reasons=True))
@@ -128,10 +124,8 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
     }
 
     # The encoder alone ranks the current item's artist high, which chance would for 1 in 30.
-    users, permits = (
-        recommender.model.cache.update(histories),
-        recommender.model.shelf.permits(histories, Ask(5)),
-    )
+    users = recommender.model.cache.update(histories)
+    permits = recommender.model.shelf.permits(histories, Ask(5))
     best = recommender.model.search.retrieval.candidates(users.addresses, users.vectors, permits, 5)
     artists = np.array([[each[:-1] for each in own] for own in bundle.vocabulary.item_ids[best]])
     assert (artists == np.array([[each.current_item[:-1]] for each in histories])).mean() > 0.15
@@ -198,10 +192,8 @@ def test_the_other_searches_find_the_users_tracks_by_the_candidates_artist(train
     bundle = dataclasses.replace(
         trained.bundle, manifest=msgspec.structs.replace(trained.bundle.manifest, config=config)
     )
-    model, records = (
-        recommender_of(bundle).model,
-        {item.item_id: item for item in trained.log.items},
-    )
+    model = recommender_of(bundle).model
+    records = {item.item_id: item for item in trained.log.items}
     others = [each for each in records if records[each].categories != records["t15"].categories][
         ::5
     ]

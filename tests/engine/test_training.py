@@ -44,10 +44,8 @@ def test_the_model_beats_popularity_on_later_events(trained):
 
 
 def test_the_heads_tell_later_outcomes_apart(trained):
-    recommender, histories = (
-        recommender_of(trained.bundle),
-        histories_of(trained.past, trained.log.users),
-    )
+    recommender = recommender_of(trained.bundle)
+    histories = histories_of(trained.past, trained.log.users)
     scores = {True: [], False: []}
     by_user = sorted(trained.future, key=lambda event: event.user_id)
     for event, following in pairwise(by_user):

@@ -57,10 +57,10 @@ def test_a_new_sqlite_file_opens_from_several_connections_at_once(tmp_path):
 
 def test_a_repeated_batch_changes_nothing(stores):
     batch = [click("a", "x", 1), click("a", "x", 1), click("a", "y", 1), click("b", "x", 1)]
-    assert stores.events.append(batch) == (batch[1:], {"a": 2, "b": 1})
-    assert stores.events.append(batch) == ([], {"a": 2, "b": 1})
+    assert stores.events.append(batch) == (batch[1:], {"a": 2, "b": 1}, {})
+    assert stores.events.append(batch) == ([], {"a": 2, "b": 1}, {})
     new = click("a", "z", 0)
-    assert stores.events.append([*batch, new]) == ([new], {"a": 3, "b": 1})
+    assert stores.events.append([*batch, new]) == ([new], {"a": 3, "b": 1}, {})
     assert [history.sequence for history in stores.events.histories(["a", "b", "c"])] == [3, 1, 0]
 
 
@@ -129,7 +129,7 @@ def test_cached_histories_equal_the_stores_whoever_writes(stores, budget):
             for _ in range(3)
         ]
         appended, cache = stores.events.append(batch), chance.choice(caches)
-        cache.follow(*appended)
+        cache.follow(appended.stored, appended.revisions)
         touched = list(appended.revisions)
         for cached, fresh in zip(cache.get(touched), stores.events.histories(touched), strict=True):
             assert (cached.item_ids, cached.rows().tolist()) == (

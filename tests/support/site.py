@@ -191,9 +191,6 @@ def assert_same_list(published, fresh, tolerance=2e-3):
     assert len(ours) == len(theirs)
     by_id = {item["item_id"]: item for item in theirs}
 
-    def serve(self, **settings):
-        return self.start_worker(command=(PROGRAM, "serve"), **settings)
-
     def close(a, b, slack=2e-6):
         return abs(a - b) <= tolerance * abs(b) + slack
 

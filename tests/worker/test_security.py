@@ -105,10 +105,8 @@ def test_oauth_takes_a_token_from_an_endpoint_or_a_file(broker, keys, tmp_path):
         asked = parse_qs(body.decode()) == {"grant_type": ["client_credentials"]}
         return (200, {"access_token": token}) if known and asked else (401, {})
 
-    address, kafka = (
-        broker.addresses["SASL_SSL"],
-        {"ca_file": keys / "ca.pem", "sasl_mechanism": "OAUTHBEARER"},
-    )
+    address = broker.addresses["SASL_SSL"]
+    kafka = {"ca_file": keys / "ca.pem", "sasl_mechanism": "OAUTHBEARER"}
     with http_server(issue) as url:
         assert connect(address, **kafka, token_url=url, username="me", password="hush")
         with pytest.raises(StreamrecError, match="token_url answered 401"):

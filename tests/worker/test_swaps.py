@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections import Counter, defaultdict
 from contextlib import contextmanager
+from itertools import chain
 
 import msgspec
 import numpy as np
@@ -17,6 +18,8 @@ from engine.runtime.tables import Tables
 from schemas.errors import StreamrecError
 from schemas.event import EventType
 from stream_app.promotion import Rollout
+from stream_app.serving import policy_of
+from stream_app.settings import Settings
 from stream_app.store.registry import Origin
 from tests.support.checks import committed, event, until_last_list
 from tests.support.models import history_of, recommender_of, write_events
@@ -73,7 +76,8 @@ def test_twenty_swaps_lose_no_event_and_mix_no_versions(cluster, stores, trained
     }
     profiles = {user.user_id: user.attributes for user in trained.whole.users}
     for version, bundle in (("1", trained.bundle), ("2", trained.other)):
-        recommender = recommender_of(bundle)
+        recommender = recommender_of(bundle, policy=policy_of(Settings(**cluster.settings)))
+        recommender.update_catalogue(chain.from_iterable(stores.catalogue.changes(0)))
         own = [
             each
             for each in lists
