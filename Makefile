@@ -1,7 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
+OLDEST := .venv/oldest
+PYTEST := pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test bench lint schemas docs constraints
+.PHONY: install demo test test-oldest bench lint schemas docs constraints
 
 install: .venv/.dev .venv/.loops
 
@@ -9,7 +11,14 @@ demo: .venv/.run .venv/.loops
 	$(BIN)/streamrec demo
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+
+test-oldest: .venv/.loops
+	$(BIN)/uv venv --clear --python $(BIN)/python $(OLDEST)
+	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct \
+		--extra avro --extra s3 pyproject.toml > $(OLDEST)/pins.txt
+	$(BIN)/uv pip install --compile-bytecode --python $(OLDEST) -c $(OLDEST)/pins.txt --editable '.[dev]'
+	OMP_NUM_THREADS=1 NUMBA_CACHE_DIR=$(CURDIR)/$(OLDEST)/loops $(OLDEST)/bin/$(PYTEST)
 
 bench: install
 	$(BIN)/python -m benchmarks.speed
