@@ -1,6 +1,7 @@
 import sys
+from importlib.metadata import version
 from io import TextIOWrapper
-from typing import cast
+from typing import Annotated, cast
 
 import typer
 
@@ -43,6 +44,21 @@ app.command("status")(status.status)
 app.command("doctor")(doctor.doctor)
 app.command("migrate")(database.migrate)
 app.command("expire")(database.expire)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"streamrec {version('streamrec')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    _: Annotated[
+        bool, typer.Option("--version", help="Print the release.", callback=_print_version)
+    ] = False,
+) -> None:
+    pass
 
 
 def _group(name: str, text: str, commands: dict[str, Command]) -> None:

@@ -4,7 +4,9 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jsonschema
 import pytest
@@ -112,6 +114,11 @@ def test_a_mistake_gets_one_line_without_secrets(site, arguments, settings, caus
     )
     assert cause in line
     assert "secret" not in line
+
+
+def test_the_program_names_its_release(site):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert site.run("--version") == f"streamrec {project['version']}\n"
 
 
 def test_a_wrong_flag_gets_one_line(site):
