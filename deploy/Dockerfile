@@ -6,7 +6,7 @@ FROM python:3.11-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends build-essential \
     && pip install --no-cache-dir uv && python -m venv /opt/streamrec
 # hnswlib would otherwise use every instruction of the machine that builds it.
-# With HNSW_FLAGS=-march=x86-64-v3 it is faster, and needs AVX2.
+# With HNSW_FLAGS=-march=x86-64-v3 training is faster, and needs AVX2.
 ARG HNSW_FLAGS=""
 ENV HNSWLIB_NO_NATIVE=1 CFLAGS="-O3 ${HNSW_FLAGS}" CXXFLAGS="-O3 ${HNSW_FLAGS}" \
     VIRTUAL_ENV=/opt/streamrec UV_COMPILE_BYTECODE=1 UV_NO_CACHE=1 UV_CONSTRAINT=constraints.txt

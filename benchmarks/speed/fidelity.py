@@ -15,8 +15,7 @@ from engine.evaluation.report import evaluate
 from engine.evaluation.split import Split
 from engine.features import TOKEN_ITEM, TOKEN_MINUTE
 from engine.log import Log
-from engine.runtime.bundle import INDEX, Bundle
-from engine.serving.index import ItemIndex
+from engine.runtime.bundle import Bundle, load_index
 from engine.serving.recommender import Recommender
 
 _USERS = 600
@@ -63,11 +62,7 @@ def fidelity(rig: Rig) -> None:
         )
         changes = {
             "as served": {},
-            "with HNSW candidates": {
-                "index": ItemIndex.load(
-                    folder / INDEX, config.model.width, bundle.manifest.index_effort
-                )
-            },
+            "with the index's candidates": {"index": load_index(folder, bundle.tables)},
             "with an exact GSU": {"manifest": scanning},
         }
         systems = {

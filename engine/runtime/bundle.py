@@ -21,7 +21,7 @@ VOCABULARY = "vocabulary.json"
 WEIGHTS = "weights.safetensors"
 TABLES = "tables.safetensors"
 PROBES = "probes.safetensors"
-INDEX = "items.hnsw"
+INDEX = "index.safetensors"
 
 
 class BundleError(StreamrecError):
@@ -59,7 +59,6 @@ class Manifest(msgspec.Struct):
     format_version: int
     config: Config
     facts: Facts
-    index_effort: int
     checksums: dict[str, str]
 
 
@@ -78,17 +77,20 @@ class Bundle:
         manifest = verified_manifest(folder)
         config = manifest.config
         indexed = config.retrieval.uses_index(manifest.facts.items)
+        tables = Tables.of(load_file(folder / TABLES))
         return cls(
             manifest,
             Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
-            Tables.of(load_file(folder / TABLES)),
+            tables,
             {graph: (folder / f"{graph}.onnx").read_bytes() for graph in config.model.graphs},
             load_file(folder / WEIGHTS),
             load_file(folder / PROBES),
-            ItemIndex.load(folder / INDEX, config.model.width, manifest.index_effort)
-            if indexed
-            else None,
+            load_index(folder, tables) if indexed else None,
         )
+
+
+def load_index(folder: Path, tables: Tables) -> ItemIndex:
+    return ItemIndex.of(tables.rank.item_vectors, load_file(folder / INDEX)["cells"])
 
 
 def checksum(path: Path) -> str:

@@ -20,11 +20,10 @@ from engine.model.ranker import Ranker
 from engine.runtime import bundle
 from engine.runtime.backend import RankInputs
 from engine.runtime.bundle import Facts, Manifest
-from engine.runtime.index_effort import sufficient_effort
 from engine.runtime.onnx_export import export_graph
 from engine.runtime.probes import PROBE_USERS
 from engine.runtime.tables import Tables
-from engine.serving.index import ItemIndex
+from engine.serving.index import cluster
 from engine.vocabulary import Names
 
 
@@ -61,12 +60,11 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables.arrays()))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
     (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
-    index = ItemIndex.for_candidates(model.tables.rank.item_vectors, torch.get_num_threads())
-    index.save(folder / bundle.INDEX)
-    effort = sufficient_effort(index, model.tables.search, network.encoder, model.config)
+    cells = cluster(model.tables.rank.item_vectors)
+    (folder / bundle.INDEX).write_bytes(safetensors.numpy.save({"cells": cells}))
 
     checksums = {name: bundle.checksum(folder / name) for name in bundle.files_of(model.config)}
-    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, effort, checksums)
+    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
     (folder / bundle.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
     return manifest
 

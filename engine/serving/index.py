@@ -1,65 +1,60 @@
-"""An HNSW index of the catalogue."""
+"""The catalogue in cells of like items, so that a search scores only the promising ones."""
 
-from pathlib import Path
+import math
+from typing import NamedTuple
 
-import hnswlib
 import numpy as np
 
 from engine.arrays import Floats, Ints
 
-_LINKS = 16
-_BUILD_EFFORT = 100
-_REPRODUCIBLE_UP_TO = 50_000  # a build on several threads differs from run to run
+_CELLS_PER_ROOT = 4  # times the square root of the number of items
+_SAMPLE_PER_CELL = 32
+_ROUNDS = 6
+_ROWS_AT_ONCE = 1024
+_DEVIATIONS = 2  # how far a cell's best item is expected above its centre
 
 
-class ItemIndex:
-    """Inner-product search over all items but the unknown one, row 0.
+class ItemIndex(NamedTuple):
+    """Of all items but the unknown one, row 0. Those of a cell lie together."""
 
-    One more coordinate gives all items the same length, so that the nearest have the largest
-    products. A graph that is linked by the products themselves never reaches some of the items.
-    """
-
-    def __init__(self, index: hnswlib.Index) -> None:
-        self._index = index
-
-    @classmethod
-    def for_candidates(cls, vectors: Floats, threads_allowed: int) -> "ItemIndex":
-        """Centring changes no user's ranking, and makes a graph that is easier to search."""
-        return cls.build(vectors - vectors[1:].mean(0), threads_allowed, 2 * _LINKS)
+    centres: Floats  # with one more coordinate, the cell's spread
+    starts: Ints  # of each cell, and the end of the last
+    items: Ints
+    vectors: Floats
 
     @classmethod
-    def build(cls, vectors: Floats, threads_allowed: int, links: int = _LINKS) -> "ItemIndex":
-        index, squares = hnswlib.Index("l2", vectors.shape[1] + 1), np.square(vectors[1:]).sum(1)
-        index.init_index(len(squares), M=links, ef_construction=_BUILD_EFFORT, random_seed=0)
-        threads = 1 if len(vectors) <= _REPRODUCIBLE_UP_TO else threads_allowed
-        lifted = np.column_stack([vectors[1:], np.sqrt(squares.max() - squares)])
-        index.add_items(lifted, np.arange(1, len(vectors)), num_threads=threads)
-        return cls(index)
+    def of(cls, item_vectors: Floats, cells: Ints) -> "ItemIndex":
+        items = np.argsort(cells, kind="stable").astype(np.int32) + 1
+        vectors, starts = item_vectors[items], np.append(0, np.bincount(cells).cumsum())
+        centres = [
+            np.append(own.mean(0), np.sqrt(own.var(0).mean()))
+            for own in np.split(vectors, starts[1:-1])
+        ]
+        return cls(np.array(centres, np.float32), starts, items, vectors)
 
-    @classmethod
-    def load(cls, path: Path, width: int, effort: int) -> "ItemIndex":
-        """hnswlib crashes on a corrupt file, so verify its checksum first."""
-        index = hnswlib.Index("l2", width + 1)
-        index.load_index(str(path))
-        return cls(index).with_effort(effort)
+    def cells_by_promise(self, users: Floats) -> Ints:
+        reach = _DEVIATIONS * np.linalg.norm(users, axis=1, keepdims=True)
+        return np.argsort(-np.hstack([users, reach]) @ self.centres.T)
 
-    def with_effort(self, effort: int) -> "ItemIndex":
-        """How many items a search keeps in hand."""
-        self._index.set_ef(effort)
-        return self
 
-    def save(self, path: Path) -> None:
-        self._index.save_index(str(path))
+def cluster(item_vectors: Floats) -> Ints:
+    """The cell of each item from row 1 on, by k-means on a sample. No cell is empty."""
+    vectors = item_vectors[1:]
+    count = math.ceil(_CELLS_PER_ROOT * math.sqrt(len(vectors)))
+    sample = vectors[np.random.default_rng(0).permutation(len(vectors))[: _SAMPLE_PER_CELL * count]]
+    centres = sample[:count]
+    for _ in range(_ROUNDS):
+        cells = _nearest(sample, centres)
+        sums = np.column_stack([np.bincount(cells, axis) for axis in sample.T])
+        centres = (sums / np.bincount(cells)[:, None]).astype(np.float32)
+    return _nearest(vectors, centres)
 
-    def search(self, queries: Floats, count: int, threads: int = 1) -> tuple[Ints, Floats] | None:
-        """Items and scores, best first; None if the graph reaches too few items.
 
-        A score rises with the product, and is the cosine where all vectors have length 1.
-        """
-        try:
-            items, distances = self._index.knn_query(
-                np.pad(queries, ((0, 0), (0, 1))), count, threads
-            )
-        except RuntimeError:
-            return None
-        return items.astype(np.int32), 1 - distances / 2
+def _nearest(vectors: Floats, centres: Floats) -> Ints:
+    """Numbered without the centres that are nearest to none."""
+    halves = np.square(centres).sum(1) / 2
+    nearest = [
+        (vectors[start : start + _ROWS_AT_ONCE] @ centres.T - halves).argmax(1)
+        for start in range(0, len(vectors), _ROWS_AT_ONCE)
+    ]
+    return np.unique(np.concatenate(nearest), return_inverse=True)[1].astype(np.int32)

@@ -6,12 +6,13 @@ import numpy as np
 
 from engine.arrays import Flags, Floats, Ints
 from engine.features import TOKEN_ITEM, UNKNOWN
-from engine.loops import compiled
+from engine.loops import compiled, compiled_sum
 from engine.serving.index import ItemIndex
 from engine.serving.item_set import ABSENT, BARRED, find, may_hold
 from engine.serving.user_state import parts
 
-_WIDER_SEARCHES = (3, 12, 48)  # for a user who may not be shown most of what the index finds
+_FIRST_CELLS = 16
+_SETTLED = 0.05  # a search ends with a round that changes no more of the candidates than this
 _BLOCK = 32
 
 
@@ -40,22 +41,52 @@ class Retrieval:
     def candidates(self, states: Ints, vectors: Floats, permits: Permits, count: int) -> Ints:
         """[users, count], best first, padded where a user has too few items left."""
         if self._index is None:
-            return self._exact(states, vectors, permits, count)
-        chosen, short = np.zeros((len(states), count), np.int32), np.arange(len(states))
-        for factor in _WIDER_SEARCHES:
-            found = self._index.search(vectors[short], factor * count)
-            if found is None:
-                break
-            chosen[short] = best_allowed(states[short], *permits.of(short), *found, count)
-            if not len(short := short[chosen[short, -1] == UNKNOWN]):
-                return chosen
-        for user in short[:, None]:  # one at a time, since a row of scores may take megabytes
-            chosen[user] = self._exact(states[user], vectors[user], permits.of(user), count)
-        return chosen
+            scores = vectors @ self._item_vectors.T
+            return best_allowed(states, *permits, self._all_items, scores, count)
+        cells = self._index.cells_by_promise(vectors)
+        return _best_in_cells(states, vectors, cells, *permits, *self._index[1:], count)
 
-    def _exact(self, states: Ints, vectors: Floats, permits: Permits, count: int) -> Ints:
-        scores = vectors @ self._item_vectors.T
-        return best_allowed(states, *permits, self._all_items, scores, count)
+
+@compiled_sum
+def _products(rows: Floats, vector: Floats, scores: Floats) -> None:
+    for row in range(len(rows)):
+        total = np.float32(0)
+        for axis in range(len(vector)):
+            total += rows[row, axis] * vector[axis]
+        scores[row] = total
+
+
+@compiled
+def _best_in_cells(
+    states: Ints,
+    vectors: Floats,
+    cells: Ints,
+    rule_of: Ints,
+    allowed: Flags,
+    exclude_seen: bool,
+    starts: Ints,
+    items: Ints,
+    item_vectors: Floats,
+    count: int,
+) -> Ints:
+    """Each round doubles the cells, so the search goes as far as a user's rules and taste need."""
+    chosen = np.zeros((len(states), count), np.int32)
+    scores = np.empty(np.diff(starts).max(), np.float32)
+    for user in range(len(states)):
+        best, own, done = np.full(count, -np.inf, np.float32), chosen[user], 0
+        permit = (states[user], rule_of, allowed[user], exclude_seen)
+        while done < cells.shape[1]:
+            before, end = own.copy(), max(_FIRST_CELLS, 2 * done)
+            for cell in cells[user, done:end]:
+                rows = slice(starts[cell], starts[cell + 1])
+                _products(item_vectors[rows], vectors[user], scores)
+                _improve(*permit, items[rows], scores[: rows.stop - rows.start], own, best)
+            changed, done = 0, end
+            for item in own:
+                changed += not holds(before, item)
+            if own[-1] != UNKNOWN and changed <= _SETTLED * count:
+                break
+    return chosen
 
 
 @compiled
@@ -95,11 +126,26 @@ def choose(
     scores: Floats,
     chosen: Ints,
 ) -> int:
+    best = np.full(len(chosen), -np.inf, np.float32)
+    _improve(state, rule_of, allowed, exclude_seen, items, scores, chosen, best)
+    return int(np.count_nonzero(best > -np.inf))
+
+
+@compiled
+def _improve(
+    state: int,
+    rule_of: Ints,
+    allowed: Flags,
+    exclude_seen: bool,
+    items: Ints,
+    scores: Floats,
+    chosen: Ints,
+    best: Floats,
+) -> None:
+    """Puts the items that beat one of the chosen, whose scores are `best`, in their places."""
     tokens, table, bits, _ = parts(state)
     current_item = tokens[-1, TOKEN_ITEM] if len(tokens) else UNKNOWN
-    count, found = len(chosen), 0
-    best = np.empty(count, np.float32)
-    bar = np.float32(-np.inf)
+    count, found, bar = len(chosen), int(np.count_nonzero(best > -np.inf)), best[-1]
     for start in range(0, len(scores), _BLOCK):
         block = scores[start : start + _BLOCK]
         if not _beats(block, bar):
@@ -123,7 +169,6 @@ def choose(
             best[place], chosen[place] = score, item
             if found == count:
                 bar = best[count - 1]
-    return found
 
 
 @compiled

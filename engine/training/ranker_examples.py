@@ -10,11 +10,10 @@ from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config
 from engine.model.encoder import Encoder
-from engine.runtime.index_effort import sufficient_effort
 from engine.runtime.tables import SearchTables
 from engine.serving.content import ContentMatch
 from engine.serving.gsu import Matches
-from engine.serving.index import ItemIndex
+from engine.serving.index import ItemIndex, cluster
 from engine.serving.retrieval import Permits
 from engine.serving.search import Found, Search
 from engine.serving.user_state import absorb_all, addresses, counts_of
@@ -93,13 +92,7 @@ class Replay:
         self._data, self._encoder, self._config = data, encoder, config
         self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.types.weight.device)
         indexed = config.retrieval.uses_index(data.item_count - 1)
-        index = (
-            ItemIndex.for_candidates(tables.item_vectors, torch.get_num_threads())
-            if indexed
-            else None
-        )
-        if index:
-            index.with_effort(sufficient_effort(index, tables, encoder, config))
+        index = ItemIndex.of(tables.item_vectors, cluster(tables.item_vectors)) if indexed else None
         self._search = Search(tables, index, config, data.catalogue.vocabulary.names)
 
     def before(self, until: Ints, items: Ints | None = None) -> SequenceExamples:

@@ -3,10 +3,9 @@ import dataclasses
 import numpy as np
 import pytest
 
-from engine.runtime.bundle import INDEX
+from engine.runtime.bundle import load_index
 from engine.serving.catalogue import Change
 from engine.serving.history import History
-from engine.serving.index import ItemIndex
 from engine.serving.policy import Blend, Policy
 from engine.serving.recommender import Recommender
 from engine.serving.trending import Trending
@@ -42,23 +41,14 @@ def test_lists_are_full_ordered_and_carry_every_score(trained, histories):
         assert all(0 < i.click < 1 and 0 < i.play < 1 and i.watch_ms > 0 for i in served.items)
 
 
-def test_hnsw_finds_nearly_the_exact_candidates(trained, histories):
-    index = ItemIndex.load(trained.folder / INDEX, trained.model.config.model.width, 120)
-    searches = []
-
-    class Watched:
-        def search(self, queries, count):
-            searches.append(count)
-            return index.search(queries, count)
-
-    policy = Policy(exclude_seen=True)
-    indexed = recommender_of(dataclasses.replace(trained.bundle, index=Watched()), policy=policy)
+def test_the_index_finds_nearly_the_exact_candidates(trained, histories):
+    index, policy = load_index(trained.folder, trained.bundle.tables), Policy(exclude_seen=True)
+    indexed = recommender_of(dataclasses.replace(trained.bundle, index=index), policy=policy)
     exact = recommender_of(trained.bundle, policy=policy)
     pairs = list(zip(indexed.recommend(histories, 20), exact.recommend(histories, 20), strict=True))
-    assert searches
     assert np.mean([len(set(ids(a)) & set(ids(b))) for a, b in pairs]) > 19.5
 
-    # One who has seen more than the index returns still gets all that is left.
+    # One who has seen nearly everything still gets all that is left.
     heavy = user(*(("click", f"t{n}") for n in range(5, 300)))
     assert sorted(ids(indexed.recommend([heavy], 20)[0])) == [f"t{n}" for n in range(5)]
 

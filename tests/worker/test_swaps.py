@@ -107,8 +107,8 @@ def test_a_bad_bundle_or_store_is_named_and_the_old_model_keeps_serving(cluster,
 
     with load(cluster, sent, len(sent) / 6):
         refused(3, "NaN")
-        (own / "2/items.hnsw").write_bytes((own / "2/items.hnsw").read_bytes()[::-1])
-        refused(2, "items.hnsw does not match")
+        (own / "2/index.safetensors").write_bytes((own / "2/index.safetensors").read_bytes()[::-1])
+        refused(2, "index.safetensors does not match")
         (own / "2/tables.safetensors").write_bytes(b"")
         refused(2, "tables.safetensors does not match")
         (own / "2/manifest.json").write_text(json.dumps({"format_version": 2}))
