@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from itertools import cycle, islice
 
 import numpy as np
+from msgspec.structs import replace
 
 from benchmarks.speed.rig import PINNED, Rig, aside, cpu_seconds, histories_file, peer, split
 from benchmarks.speed.traffic import Audience, Work, latencies, work_off
@@ -23,6 +24,7 @@ _SERVER_PROCESSES = """
     WHERE pid != pg_backend_pid() AND backend_type != 'autovacuum worker'
 """
 _PEER_BATCH = 16
+_PASSERS_BY = 12_000  # more than the cache has slots
 
 
 @contextmanager
@@ -104,7 +106,13 @@ def _measure_ours(rig: Rig, name: str, theirs: Work, sqlite: bool) -> None:
 
         users, chance = audience.users, random.Random(0)
         if name == "ml-1m" and not sqlite:
-            report("all cold", audience.next_of(users[:2500]))
+            report("all cold, in fresh memory", audience.next_of(users[:1000]))
+            # A worker that keeps missing has a full cache, and evicts to make room.
+            event = audience.next_of(users[:1])[0]
+            passing = [replace(event, user_id=f"passing-{n}") for n in range(_PASSERS_BY)]
+            work_off(site, worker.process, passing)
+            work_off(site, worker.process, audience.next_of(users[:1000]))
+            report("all cold", audience.next_of(users[1000:2500]))
             report("half cold", audience.next_of(chance.sample(users[:5000], 5000)))
             mixed = [
                 each
