@@ -56,7 +56,7 @@ class Rollout:
         if not state.refusal:
             raise StreamrecError(f"did not switch to {plan}: another change came first")
         serving = deployments.live_workers().items()
-        stayed = {name for name, (number, _) in serving if number != plan.number}
+        stayed = {name for name, (n, report) in serving if plan.number not in (n, report.next_plan)}
         self._wait_for(state.wanted, stayed, _RESTORE_SECONDS)
         raise StreamrecError(f"did not switch to {plan}: {state.refusal}")
 
@@ -65,8 +65,8 @@ class Rollout:
         deployments, deadline = self.stores.deployments, time.monotonic() + seconds
         while True:
             state, workers = deployments.settle(), deployments.live_workers()
-            for name, (number, _) in workers.items():
-                if number == plan.number and name not in done:
+            for name, (number, report) in workers.items():
+                if number == plan.number and report.next_plan is None and name not in done:
                     done.add(name)
                     self.on_switch(name, plan)
             behind = workers.keys() - done

@@ -23,7 +23,8 @@ class Follower:
     def __init__(self, context: Context, role: Literal["worker", "api"]) -> None:
         self._context, self._stores, self._role = context, context.stores, role
         self.name = process_name()
-        self._plans = PlanFollower(context, self.name)
+        self._plans = PlanFollower(context, self.name, self.report)
+        self._reporting = asyncio.Lock()  # so that no report overwrites a later one
         self._applied = Revisions(0, 0)
 
     def timers(self) -> Timers:
@@ -57,14 +58,15 @@ class Follower:
         await self.report()
 
     async def report(self) -> None:
-        context, plan = self._context, self._plans.plan
+        context, next_plan, plan = self._context, self._plans.next_plan, self._plans.plan
         report, model = context.activity.report(), context.recommender.model
         report.role, report.serving = self._role, str(plan or Plan())
         report.problem = context.health.why_not_ready()
         report.backend = model.backend.name if model else None
         report.catalogue, report.erasures = self._applied
-        number = plan.number if plan else None
-        await asyncio.to_thread(self._stores.deployments.report, self.name, number, report)
+        report.next_plan, number = next_plan, plan.number if plan else None
+        async with self._reporting:
+            await asyncio.to_thread(self._stores.deployments.report, self.name, number, report)
 
     async def report_quality(self) -> None:
         context = self._context

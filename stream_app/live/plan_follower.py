@@ -3,6 +3,7 @@
 import asyncio
 import ctypes
 import time
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
@@ -32,11 +33,13 @@ def _release(models: list[ServedModel]) -> None:
 
 
 class PlanFollower:
-    def __init__(self, context: Context, name: str) -> None:
+    def __init__(self, context: Context, name: str, report: Callable[[], Awaitable[None]]) -> None:
+        self._report = report
         self._context, self._deployments, self._name = context, context.stores.deployments, name
         # Always the same thread, because the allocator keeps freed memory for each.
         self._loader = ThreadPoolExecutor(1, "loader")
         self.plan: Plan | None = None
+        self.next_plan: int | None = None
         self._failed: tuple[int, float] | None = None  # the active plan, and when to try again
 
     async def follow(self) -> bool:
@@ -56,12 +59,24 @@ class PlanFollower:
                 raise
             await self._refuse(wanted, explain(error) or repr(error), is_active=not state.switching)
             return state.switching and await self.follow()
-        if (await asyncio.to_thread(self._deployments.current)).wanted.number != wanted.number:
+        if (retired := await self._switch_if_wanted(wanted, models)) is None:
             return await self.follow()
-        retired = await self._context.between_batches(self._switch, wanted, models)
         await asyncio.wrap_future(self._loader.submit(_release, retired))
         log.info("serving", plan=str(wanted))
         return True
+
+    async def _switch_if_wanted(
+        self, plan: Plan, models: dict[int, ServedModel]
+    ) -> list[ServedModel] | None:
+        """Says so before the last look, so that whoever undoes the plan knows to wait for it."""
+        self.next_plan = plan.number
+        try:
+            await self._report()
+            if (await asyncio.to_thread(self._deployments.current)).wanted.number != plan.number:
+                return None
+            return await self._context.between_batches(self._switch, plan, models)
+        finally:
+            self.next_plan = None
 
     def _switch(self, plan: Plan, models: dict[int, ServedModel]) -> list[ServedModel]:
         context, retired = self._context, self._context.recommender.models

@@ -37,6 +37,7 @@ class WorkerReport(msgspec.Struct):
 
     role: str = "worker"
     serving: str = ""
+    next_plan: int | None = None  # the number of one that it is about to switch to
     catalogue: int = 0  # the revisions that it has applied
     erasures: int = 0
     backend: str | None = None

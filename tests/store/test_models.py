@@ -15,6 +15,7 @@ from stream_app.store.deployment import WorkerReport
 from stream_app.store.quality import Tally
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
+from tests.support.servers import wait_until
 
 
 def add(stores, trained, count=1):
@@ -77,6 +78,28 @@ def test_a_worker_that_never_switches_undoes_the_change(stores, trained, monkeyp
     with pytest.raises(StreamrecError, match="slow did not switch in 0 s"):
         Rollout(stores, timeout_seconds=0).promote(1)
     assert stores.deployments.current().wanted == Plan()
+
+
+def test_a_refused_change_waits_for_a_worker_that_was_just_switching(stores, trained):
+    add(stores, trained)
+    deployments, steps = stores.deployments, []
+    deployments.report("late", 0, WorkerReport())
+
+    def switch_late():
+        plan = wait_until(
+            lambda: deployments.current().switching and deployments.current().wanted, "it"
+        )
+        deployments.report("late", 0, WorkerReport(next_plan=plan.number))
+        deployments.refuse(plan, "another", "why")
+        for number in (plan.number, 0):
+            time.sleep(0.3)
+            steps.append(number)
+            deployments.report("late", number, WorkerReport())
+
+    threading.Thread(target=switch_late).start()
+    with pytest.raises(StreamrecError, match="another: why"):
+        Rollout(stores).promote(1)
+    assert steps[1:] == [0]
 
 
 def test_pruning_spares_what_is_in_use_and_the_rollback_target(stores, trained, tmp_path):
