@@ -28,7 +28,7 @@ class Permits(NamedTuple):
         """For one user."""
         return cls(np.zeros(items, np.int32), np.ones((1, 1), np.bool_), exclude_seen)
 
-    def of(self, users: slice) -> "Permits":
+    def of(self, users: Ints | slice) -> "Permits":
         return Permits(self.rule_of, self.allowed[users], self.exclude_seen)
 
 
