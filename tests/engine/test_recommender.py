@@ -6,6 +6,7 @@ import pytest
 from engine.runtime.bundle import load_index
 from engine.serving.catalogue import Change
 from engine.serving.history import History
+from engine.serving.index import ItemIndex
 from engine.serving.policy import Blend, Policy
 from engine.serving.recommender import Recommender
 from engine.serving.trending import Trending
@@ -42,10 +43,19 @@ def test_lists_are_full_ordered_and_carry_every_score(trained, histories):
 
 
 def test_the_index_finds_nearly_the_exact_candidates(trained, histories):
-    index, policy = load_index(trained.folder, trained.bundle.tables), Policy(exclude_seen=True)
+    searches = []
+
+    class Watched(ItemIndex):
+        def cells_by_promise(self, users):
+            searches.append(len(users))
+            return super().cells_by_promise(users)
+
+    index = Watched(*load_index(trained.folder, trained.bundle.tables))
+    policy = Policy(exclude_seen=True)
     indexed = recommender_of(dataclasses.replace(trained.bundle, index=index), policy=policy)
     exact = recommender_of(trained.bundle, policy=policy)
     pairs = list(zip(indexed.recommend(histories, 20), exact.recommend(histories, 20), strict=True))
+    assert searches
     assert np.mean([len(set(ids(a)) & set(ids(b))) for a, b in pairs]) > 19.5
 
     # One who has seen nearly everything still gets all that is left.
