@@ -21,7 +21,7 @@ from engine.log import Log
 from engine.training.progress import silent
 from stream_app.cli.output import print_table
 from stream_app.ingest.importer import store_events
-from stream_app.promotion import Rollout
+from stream_app.operations.rollout import Rollout
 from stream_app.report.tables import estimate_text
 from stream_app.serving import load_model, replay_recommender
 from stream_app.settings import Settings
@@ -55,7 +55,7 @@ def report(title: str, systems: dict[str, list[pl.DataFrame]]) -> None:
 
 
 def replay(settings: Settings, preset: str) -> None:
-    log, stores, config = data.timed("ml-1m"), Stores(settings), configure(preset, {})
+    log, stores, config = data.timed("ml-1m"), Stores(settings, create=True), configure(preset, {})
     events = log.events.sort("timestamp", maintain_order=True)
     bounds = [round(len(events) * (0.8 + 0.2 * n / _SLICES)) for n in range(_SLICES + 1)]
     stores.catalogue.upsert_items(log.items)

@@ -14,6 +14,7 @@ from schemas.fields import (
     parse_id,
     parse_timestamp,
 )
+from schemas.limits import MAX_FUTURE_MS
 
 
 class EventType(IntEnum):
@@ -68,6 +69,7 @@ class Event(msgspec.Struct, gc=False):
     event_id: str | None = None
     watch_ms: int | None = None
     duration_ms: int | None = None
+    arrived_ms: int | None = None  # its Kafka record's time, if the event is dated after that
 
     @classmethod
     def from_message(cls, message: EventMessage, default_ms: int | None, now_ms: int) -> "Event":
@@ -93,6 +95,15 @@ class Event(msgspec.Struct, gc=False):
             parse_duration(message.watch_ms, "watch_ms"),
             parse_duration(message.duration_ms, "duration_ms"),
         )
+
+    def arrive(self, record_ms: int) -> None:
+        """Notes the time of the event's record, unless that is too early to be believed."""
+        if self.timestamp - MAX_FUTURE_MS <= record_ms < self.timestamp:
+            self.arrived_ms = record_ms
+
+    def counted_time(self, now_ms: int) -> int:
+        """An event never counts as later than its arrival."""
+        return min(self.arrived_ms or self.timestamp, now_ms)
 
     @property
     def natural_key(self) -> str:

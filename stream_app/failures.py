@@ -1,4 +1,4 @@
-"""Tells the failures that a user can mend from our own faults."""
+"""Tells the failures that a user can fix from our own faults."""
 
 from aiokafka.errors import KafkaError
 from sqlalchemy.exc import DBAPIError
@@ -10,14 +10,39 @@ from schemas.errors import StreamrecError
 class OutageError(StreamrecError):
     """Something that we depend on failed, and may work later."""
 
+    service = "other"
+
+
+class KafkaOutageError(OutageError):
+    service = "Kafka"
+
+
+class DatabaseOutageError(OutageError):
+    service = "database"
+
+
+class RegistryOutageError(OutageError):
+    service = "schema registry"
+
+
+def failed_service(error: BaseException) -> str | None:
+    """Returns what failed, if the error is one to wait out."""
+    match error:
+        case OutageError():
+            return error.service
+        case DBAPIError() | PoolTimeoutError():
+            return DatabaseOutageError.service
+        case KafkaError() | TimeoutError() | ConnectionError():
+            return KafkaOutageError.service
+    return None
+
 
 def is_database_failure(error: BaseException) -> bool:
-    return isinstance(error, DBAPIError | PoolTimeoutError)
+    return failed_service(error) == DatabaseOutageError.service
 
 
 def is_outage(error: BaseException) -> bool:
-    waited_out = (OutageError, KafkaError, TimeoutError, ConnectionError)
-    return is_database_failure(error) or isinstance(error, waited_out)
+    return failed_service(error) is not None
 
 
 def explain(error: BaseException) -> str | None:
@@ -27,6 +52,8 @@ def explain(error: BaseException) -> str | None:
             text = str(error)
         case DBAPIError():
             text = f"database error: {str(error.orig).splitlines()[0]}"
+        case PoolTimeoutError():
+            text = "database error: no connection came free"
         case KafkaError():
             text = f"Kafka error: {error}"
         case OSError(filename=str(path), strerror=str(cause)):

@@ -39,9 +39,13 @@ def configure_logging(level: str, library_level: int = logging.CRITICAL) -> None
             ],
         )
     )
-    handler.addFilter(
-        lambda each: each.levelno >= library_level or each.name.startswith("stream_app")
-    )
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        if record.name.startswith("aiokafka"):  # it logs every retry, and we report the outage
+            return level == "debug" and record.levelno >= library_level
+        return record.levelno >= library_level or record.name.startswith("stream_app")
+
+    handler.addFilter(is_shown)
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("stream_app").setLevel(level.upper())

@@ -59,6 +59,7 @@ def train_version(
     A checkpoint is named after its config and its last event, so that `resume` reads the same
     events however the store has grown.
     """
+    stores.bundles.require_writable()
     _join_torchrun()
     checkpoints = home / "checkpoints"
     checkpoints.mkdir(parents=True, exist_ok=True)

@@ -64,7 +64,7 @@ def store_settings(request, tmp_path):
 
 @pytest.fixture
 def stores(store_settings):
-    opened = Stores(store_settings)
+    opened = Stores(store_settings, create=True)
     yield opened
     opened.database.engine.dispose()
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.speed.rig import Rig, bundle_folder, register, split
 from benchmarks.speed.traffic import Audience, latencies, partition_of, send
 from schemas.event import Event, EventType
-from stream_app.promotion import Rollout
+from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from tests.support.servers import wait_until

@@ -117,7 +117,7 @@ def bundle_folder(name: str, layers: int = 4, share: float = 1) -> Path:
 
 
 def register(site: Site, folder: Path) -> int:
-    stores = Stores(Settings(**site.settings))
+    stores = Stores(Settings(**site.settings), create=True)
     version = stores.bundles.add(
         folder, read_manifest((folder / MANIFEST).read_bytes()), Origin("bench")
     )

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from benchmarks.speed.rig import PINNED, Rig, aside, cpu_seconds, histories_file, peer, split
 from benchmarks.speed.traffic import Audience, Work, latencies, work_off
-from stream_app.kafka.topics import create_missing_topics
+from stream_app.kafka.topics import require_topics
 from stream_app.settings import Settings
 from tests.support.servers import wait_until
 from tests.support.site import PROGRAM, Site, Worker
@@ -30,7 +30,7 @@ _PASSERS_BY = 12_000  # more than the cache has slots
 @contextmanager
 def conventional(rig: Rig, name: str) -> Iterator[tuple[Site, subprocess.Popen]]:
     with rig.site(sqlite=True) as site:
-        asyncio.run(create_missing_topics(Settings(**site.settings)))
+        asyncio.run(require_topics(Settings(**site.settings), []))
         flags = {"batch": _PEER_BATCH} | {
             each: site.settings[each] for each in ("brokers", "namespace")
         }

@@ -8,8 +8,11 @@ from stream_app.cli.options import STORE, with_settings
 if TYPE_CHECKING:
     from stream_app.settings import Settings
 
+# A migration job gets the environment of the other processes, but not their settings file.
+_DATABASE = ("home", "database_url", "database_url_file", "allow_sqlite", "log_level")
 
-@with_settings(*STORE)
+
+@with_settings(*STORE, only=_DATABASE)
 def migrate(settings: "Settings") -> None:
     """Create the database's tables, or upgrade them to this release."""
     from stream_app.store.database import Database

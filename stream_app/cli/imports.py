@@ -43,7 +43,7 @@ def import_files(
         settings, column, event_type, 0 if in_order else None, encoding, date_order
     )
     found = find_files(files)
-    load = check_file if dry_run else partial(import_file, Stores(settings))
+    load = check_file if dry_run else partial(import_file, Stores(settings, create=True))
     gc.freeze()
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for file in found:

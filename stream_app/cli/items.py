@@ -55,7 +55,7 @@ def blocked(settings: "Settings") -> None:
 
 def _set_blocked(stores: "Stores", item_ids: list[str], is_blocked: bool) -> None:
     from stream_app.cli.output import note
-    from stream_app.waiting import wait_for_workers
+    from stream_app.operations.waiting import wait_for_workers
 
     stores.catalogue.set_blocked(item_ids, is_blocked)
     revision = stores.revisions().catalogue

@@ -51,16 +51,14 @@ def recommend(
     if publish and (category or exclude):
         raise StreamrecError("--publish would replace users' lists with filtered ones")
     from stream_app.cli.output import out, print_json, progress_bars
-    from stream_app.kafka.commands import list_publisher
-    from stream_app.republish import current_lists
-    from stream_app.serving import CurrentRecommender, usual_ask
+    from stream_app.operations.republishing import current_lists
+    from stream_app.serving import usual_ask
     from stream_app.store.stores import Stores
 
     stores = Stores(settings)
-    current = CurrentRecommender(_one_off(settings), stores)
     ask = usual_ask(settings).refined(k, category or (), exclude or (), reasons or None, queue)
     with ExitStack() as stack:
-        send = stack.enter_context(list_publisher(settings, stores)) if publish else None
+        make = stack.enter_context(current_lists(_one_off(settings), stores, ask, publish))
         bars = everyone and not out.is_terminal
         progress = stack.enter_context(progress_bars()) if bars else lambda stage, done: None
         pages = (
@@ -68,7 +66,7 @@ def recommend(
             if users
             else _all_users(stores, progress)
         )
-        for lists in current_lists(stores, current, pages, ask, send):
+        for lists in map(make, pages):
             if as_json or not out.is_terminal:
                 print_json(lists)
             else:
@@ -78,15 +76,17 @@ def recommend(
 
 def republish_recent(settings: "Settings", stores: "Stores", users: int, rate: float) -> None:
     from stream_app.cli.output import progress_bars
-    from stream_app.kafka.commands import list_publisher
-    from stream_app.republish import current_lists, paced
-    from stream_app.serving import CurrentRecommender, usual_ask
+    from stream_app.operations.republishing import current_lists, paced
+    from stream_app.serving import usual_ask
 
     recent, done = stores.events.recent_users(users), 0
-    current = CurrentRecommender(_one_off(settings), stores)
-    with list_publisher(settings, stores) as send, progress_bars() as progress:
-        for lists in current_lists(stores, current, paced(recent, rate), usual_ask(settings), send):
-            progress("Republishing", (done := done + len(lists)) / len(recent))
+    with (
+        current_lists(_one_off(settings), stores, usual_ask(settings), publish=True) as make,
+        progress_bars() as progress,
+    ):
+        for page in paced(recent, rate):
+            done += len(make(page))
+            progress("Republishing", done / len(recent))
     print(f"Republished {done:,} lists.")
 
 

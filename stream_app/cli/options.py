@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -102,7 +102,7 @@ def given_ids(arguments: list[str] | None, file: Path | None, kind: str) -> list
     return list(dict.fromkeys(parse_id(text, f"the {kind} id") for text in ids))
 
 
-def with_settings(*names: str) -> Callable[[Command], Command]:
+def with_settings(*names: str, only: Collection[str] | None = None) -> Callable[[Command], Command]:
     """Gives a command `--config` and flags for some settings, and passes it `settings` first."""
     flags = {
         "config": (Path, "A TOML file of settings."),
@@ -116,7 +116,7 @@ def with_settings(*names: str) -> Callable[[Command], Command]:
             from stream_app.settings import load_settings
 
             given = {name: arguments.pop(name) for name in flags}
-            settings = load_settings(given.pop("config"), **given)
+            settings = load_settings(given.pop("config"), only, **given)
             configure_logging(settings.log_level)
             command(settings, **arguments)
 

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from stream_app.settings import Settings
 
 _REFRESH_SECONDS = 2
+_SKIPPED_SHOWN = 10
 
 
 @with_settings(*STORE, *KAFKA)
@@ -22,7 +23,10 @@ def status(
     watch: Annotated[bool, typer.Option("--watch", help="Keep it current until Ctrl-C.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Show the workers, the backlog, the versions and the trainer's last run."""
+    """Show the workers, the backlog, the versions and the trainer's last run.
+
+    It exits with 1 if it finds a problem.
+    """
     from rich.console import Group
     from rich.live import Live
 
@@ -43,7 +47,7 @@ def status(
             else:
                 show(Group(*_parts(current)))
             if not watch:
-                return
+                raise typer.Exit(1 if current.problems else 0)
             time.sleep(_REFRESH_SECONDS)
     finally:
         live.stop()
@@ -68,6 +72,13 @@ def _parts(current: "Status") -> Iterator["RenderableType"]:
         lag = sum(each.lag for each in current.partitions)
         most = f", most on {worst.topic}[{worst.partition}]: {worst.lag:,}" if lag else ""
         yield f"Lag: {lag:,} records on {len(current.partitions)} partitions{most}"
+    if current.dead_letters:
+        yield f"Dead letters: {current.dead_letters:,}, which `streamrec dead-letters list` shows"
+    if current.skipped:
+        shown = [f"{each.records:,} {each.name}" for each in current.skipped[:_SKIPPED_SHOWN]]
+        others = len(current.skipped) - len(shown)
+        shown += [f"and {others} more names"] if others else []
+        yield printable(f"Skipped by the mapping: {', '.join(shown)}")
     for problem in current.problems:
         yield printable(f"Problem: {problem}")
     if current.workers:

@@ -16,29 +16,27 @@ if TYPE_CHECKING:
 @with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "start_from", "log_level")
 def worker(settings: "Settings") -> None:
     """Store events from Kafka and publish a list for each, until SIGTERM."""
-    import asyncio
     import logging
 
-    from stream_app.live.process import until_signal
+    from stream_app.live.process import run_until_signal
     from stream_app.logs import configure_logging
     from stream_app.worker.app import run_worker
 
     configure_logging(settings.log_level, logging.WARNING)
-    asyncio.run(until_signal(run_worker(settings)))
+    run_until_signal(run_worker(settings))
 
 
 @with_settings(*STORE, "http_host", "http_port", "backend", "log_level")
 def serve(settings: "Settings") -> None:
     """Answer GET /recommendations/USER and show the console, until SIGTERM."""
-    import asyncio
     import logging
 
-    from stream_app.live.process import until_signal
+    from stream_app.live.process import run_until_signal
     from stream_app.logs import configure_logging
     from stream_app.web.api import Api
 
     configure_logging(settings.log_level, logging.WARNING)
-    asyncio.run(until_signal(Api(settings).run()))
+    run_until_signal(Api(settings).run())
 
 
 @with_settings(*KAFKA)
@@ -59,7 +57,7 @@ def send(
     from stream_app.cli.output import progress_bars
     from stream_app.ingest.records import FileReader
     from stream_app.kafka import commands
-    from stream_app.kafka.publisher import record
+    from stream_app.kafka.records import record
     from stream_app.kafka.topics import Topics
 
     topics = Topics.of(settings)

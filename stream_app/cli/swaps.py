@@ -10,7 +10,7 @@ from stream_app.cli.options import KAFKA, STORE, with_settings
 from stream_app.plan import SWITCH_SECONDS, Arm
 
 if TYPE_CHECKING:
-    from stream_app.promotion import Rollout
+    from stream_app.operations.rollout import Rollout
     from stream_app.settings import Settings
     from stream_app.store.stores import Stores
 
@@ -19,7 +19,7 @@ Timeout = Annotated[float, typer.Option(min=0, help="Seconds to wait for the wor
 
 def rollout(stores: "Stores", timeout: float = SWITCH_SECONDS) -> "Rollout":
     from stream_app.cli.output import note
-    from stream_app.promotion import Rollout
+    from stream_app.operations.rollout import Rollout
 
     return Rollout(stores, lambda worker, plan: note(f"{worker} serves {plan}"), timeout)
 
@@ -88,9 +88,9 @@ def prune(
     ] = None,
 ) -> None:
     """Delete old bundles, but never one in use or the one that a rollback needs."""
-    from stream_app import promotion
+    from stream_app.operations.rollout import prune as prune_versions
     from stream_app.store.audit import operator_name
     from stream_app.store.stores import Stores
 
-    pruned = promotion.prune(Stores(settings), operator_name(), keep or settings.keep_bundles)
+    pruned = prune_versions(Stores(settings), operator_name(), keep or settings.keep_bundles)
     print(f"Pruned versions {', '.join(map(str, pruned))}." if pruned else "Nothing to prune.")

@@ -10,6 +10,7 @@ from stream_app.cli.options import STORE, assignments, with_settings
 
 if TYPE_CHECKING:
     from stream_app.settings import Settings
+    from stream_app.store.stores import Stores
 
 
 @with_settings(*STORE)
@@ -72,6 +73,7 @@ def trainer(
     ] = None,
     overrides: options.SetFlags = None,
     afresh: Annotated[bool, typer.Option("--afresh", help="Do not warm-start.")] = False,
+    http_port: Annotated[int | None, typer.Option(help="Serve probes and metrics there.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Retrain on a schedule, and promote each model that passes the gate."""
@@ -79,7 +81,6 @@ def trainer(
     import sys
 
     from engine.config import configure
-    from engine.training.progress import silent
     from stream_app.cli.output import print_json, printable, progress_bars
     from stream_app.settings import with_section
     from stream_app.store.audit import process_name
@@ -96,15 +97,15 @@ def trainer(
         preset=preset,
         overrides=settings.trainer.overrides | assignments(overrides, "--set"),
         warm_start=False if afresh else None,
+        http_port=http_port,
     )
     configure(preset or "default", settings.trainer.overrides)  # a mistake shows now
-    stores, name = Stores(settings), f"trainer {process_name()}"
+    stores, name = Stores(settings, create=not once), f"trainer {process_name()}"
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143 if once else 0))  # gives the lease back
     from stream_app.trainer.run import Trainer
-    from stream_app.trainer.schedule import run_forever
 
     if not once:
-        run_forever(Trainer(settings, stores, name, silent))
+        _train_on_schedule(settings, stores, name)
     with progress_bars() as progress:
         outcome, reason, version = Trainer(settings, stores, name, progress).run()
     if as_json:
@@ -113,3 +114,16 @@ def trainer(
     else:
         subject = f" version {version}" if version else ""
         print(printable(f"{outcome.capitalize()}{subject}: {reason}."))
+
+
+def _train_on_schedule(settings: "Settings", stores: "Stores", name: str) -> None:
+    from stream_app.live.health import Health
+    from stream_app.trainer import probes, schedule
+    from stream_app.trainer.run import Trainer
+
+    health = Health(probes.STUCK_SECONDS)
+    health.started = True
+    if settings.trainer.http_port is not None:
+        probes.serve_probes(settings.http_host, settings.trainer.http_port, health)
+    trainer = Trainer(settings, stores, name, lambda stage, done: health.progress(schedule.PART))
+    schedule.run_forever(trainer, health)

@@ -54,21 +54,24 @@ def forget(
     file: Annotated[Path | None, typer.Option(help="Or a file with an id on each line.")] = None,
 ) -> None:
     """Erase users. A replay or an import of their earlier events does not bring them back."""
-    from stream_app import forgetting
     from stream_app.cli.output import note
+    from stream_app.operations import erasure
     from stream_app.store.stores import Stores
 
     user_ids, stores = given_ids(users, file, "user"), Stores(settings)
     known = sum(map(bool, stores.events.revisions(user_ids).values()))
-    result = forgetting.forget(settings, stores, user_ids)
+    result = erasure.forget(settings, stores, user_ids)
     unknown = (
         f" Nothing was stored of {len(user_ids) - known:,} of them."
         if known < len(user_ids)
         else ""
     )
     print(f"Forgot {len(user_ids):,} users and their {result.events:,} events.{unknown}")
-    if result.topics:
-        print(f"Published tombstones to {' and '.join(result.topics)}.")
+    if result.tombstones.topics:
+        print(f"Published tombstones to {' and '.join(result.tombstones.topics)}.")
+    if result.tombstones.left:
+        left = " and ".join(result.tombstones.left)
+        note(f"These settings do not reach {left}. A worker that does will publish the tombstones.")
     if result.kafka_failure:
         note(f"A worker will publish the tombstones, since this failed: {result.kafka_failure}")
     if result.workers_behind:

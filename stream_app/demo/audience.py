@@ -18,7 +18,8 @@ from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
 from schemas.recommendation import Recommendation
 from stream_app.demo.script import Move
-from stream_app.kafka.publisher import Publisher, record
+from stream_app.kafka.publisher import Publisher
+from stream_app.kafka.records import record
 from stream_app.store.stores import Stores
 
 TOP = 10

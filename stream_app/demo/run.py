@@ -17,11 +17,11 @@ from stream_app.demo.display import summary, user_panel
 from stream_app.demo.script import Script
 from stream_app.demo.services import WorkerProcess, embedded_broker
 from stream_app.ingest.importer import store_events
-from stream_app.kafka.clients import connected, new_consumer
+from stream_app.kafka.clients import open_consumer
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics
+from stream_app.operations.rollout import Rollout
 from stream_app.plan import Plan
-from stream_app.promotion import Rollout
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.training import train_version
@@ -40,7 +40,7 @@ def run_demo(script: Script) -> None:
         TemporaryDirectory(prefix="streamrec-demo-") as home,
         embedded_broker(Path(home)) as settings,
     ):
-        stores = Stores(settings)
+        stores = Stores(settings, create=True)
         stores.catalogue.upsert_items(script.items)
         stores.catalogue.upsert_users(script.users)
         stored = store_events(stores.events, script.past)
@@ -77,9 +77,7 @@ async def _stream(
 
     async with AsyncExitStack() as stack:
         publisher = await stack.enter_async_context(Publisher.open(settings))
-        consumer = await stack.enter_async_context(
-            connected(new_consumer(settings, topics.recommendations), settings)
-        )
+        consumer = await stack.enter_async_context(open_consumer(settings, topics.recommendations))
         audience = Audience(stores, publisher, topics.events[0], consumer, worker.check)
         live = stack.enter_context(Live(console=out, transient=True))
         next_panel = 0.0

@@ -8,6 +8,7 @@ from stream_app.doctor.kafka import check_kafka
 from stream_app.failures import explain
 from stream_app.kafka.decoding import Decoder
 from stream_app.settings import Settings
+from stream_app.store.database import NoStoreError
 from stream_app.store.stores import Stores
 
 
@@ -37,6 +38,9 @@ def _check_stores(settings: Settings) -> Generator[Finding, None, Bundle | None]
         bundle = stores.bundles.load(version)
         yield Finding(subject, "ok", f"the active version {version} matches its checksums")
         return bundle
+    except NoStoreError as error:
+        yield Finding(subject, "note" if settings.create_tables else "problem", str(error))
+        return None
     except Exception as error:
         if (cause := explain(error)) is None:
             raise

@@ -6,12 +6,13 @@ from aiokafka.errors import KafkaError
 from schemas.errors import StreamrecError
 from stream_app.doctor.finding import Finding
 from stream_app.failures import explain
-from stream_app.kafka.clients import connected, new_admin, new_consumer
+from stream_app.kafka.clients import open_client, open_consumer
+from stream_app.kafka.metadata import describe
 from stream_app.kafka.topics import (
+    NOT_COMPACTED,
     Topics,
     catalogue_group,
-    cleanup_policies,
-    partitions_of,
+    is_compacted,
     worker_group,
 )
 from stream_app.settings import Settings
@@ -61,12 +62,12 @@ async def check_kafka(settings: Settings) -> list[Finding]:
 
 async def _check(settings: Settings, findings: list[Finding]) -> None:
     topics, kafka = Topics.of(settings), settings.kafka
-    async with connected(new_admin(settings), settings) as admin:
+    async with open_client(settings) as client:
         way = " with ".join(
             filter(None, ["TLS" if kafka.uses_tls else "plain text", kafka.sasl_mechanism])
         )
         findings.append(Finding("Kafka", "ok", f"{settings.brokers}, over {way}"))
-        partitions = await partitions_of(admin, topics.all)
+        partitions = (await describe(client, topics.all)).partitions()
         for name in topics.all:
             if count := sum(each.topic == name for each in partitions):
                 findings.append(Finding(f"topic {name}", "ok", f"{count} partitions"))
@@ -78,13 +79,15 @@ async def _check(settings: Settings, findings: list[Finding]) -> None:
                 findings.append(
                     Finding(f"topic {name}", "problem", "missing, or hidden by the ACLs")
                 )
-        for name, policy in (await cleanup_policies(admin, [topics.recommendations])).items():
-            if "compact" not in policy:
-                detail = (
-                    "not compacted, so quiet users' lists expire, and erased ones stay until then"
-                )
-                findings.append(Finding(f"topic {name}", "note", detail))
+        for name, holds_lists in topics.keyed_by_user.items():
+            if not any(each.topic == name for each in partitions):
+                continue
+            compacted = await is_compacted(client, name)
+            if compacted is None:
+                findings.append(Finding(f"topic {name}", "problem", "its config cannot be read"))
+            elif holds_lists and not compacted:
+                findings.append(Finding(f"topic {name}", "note", NOT_COMPACTED))
     for group in (worker_group(settings), catalogue_group(settings)) if partitions else ():
-        async with connected(new_consumer(settings, group=group), settings) as consumer:
+        async with open_consumer(settings, group=group) as consumer:
             await consumer.committed(partitions[0])
         findings.append(Finding(f"group {group}", "ok", "its offsets can be read"))

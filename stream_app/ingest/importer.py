@@ -3,6 +3,7 @@ from collections.abc import Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from schemas.event import Event, EventType
+from schemas.fields import wall_clock_ms
 from stream_app.ingest.chunks import chunks
 from stream_app.ingest.columns import Kind
 from stream_app.ingest.records import FileReader
@@ -21,7 +22,10 @@ def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
     stored: Counter[EventType] = Counter()
 
     def write(chunk: list[Event]) -> None:
-        stored.update(event.type for event in store.append(chunk).stored)
+        # Those that are dated ahead will all count as now, so their order must be that of arrival.
+        now_ms = wall_clock_ms()
+        in_order = sorted(chunk, key=lambda event: max(event.timestamp, now_ms))
+        stored.update(event.type for event in store.append(in_order).stored)
 
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(write, [])

@@ -10,10 +10,11 @@ from uuid import UUID
 
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.fields import check_size
-from stream_app.failures import OutageError
+from stream_app.failures import RegistryOutageError
 
 _HEADER_BYTES = 5
 _NO_SUCH_SCHEMA = 40403
+_NO_SUCH_REFERENCE = (40401, 40402, 42202)  # the subject, the version, and an impossible version
 
 
 class AvroReader:
@@ -47,23 +48,35 @@ class AvroReader:
         """Only the registry's word that a schema does not exist makes a record invalid."""
         try:
             texts = self._with_references(self._client.get_schema(schema_id))
+        except InvalidRecordError:
+            raise
         except Exception as error:
-            if getattr(error, "error_code", None) == _NO_SUCH_SCHEMA:
+            code = getattr(error, "error_code", None)
+            if code == _NO_SUCH_SCHEMA:
                 raise InvalidRecordError(f"the registry has no schema {schema_id}") from None
-            raise OutageError(f"the schema registry failed: {error or repr(error)}") from None
+            if code in _NO_SUCH_REFERENCE:
+                raise InvalidRecordError(
+                    f"the registry no longer has a schema that schema {schema_id} refers to"
+                ) from None
+            raise RegistryOutageError(
+                f"the schema registry failed: {error or repr(error)}"
+            ) from None
         named: dict[str, Any] = {}
         try:
             return [self._fastavro.parse_schema(json.loads(text), named) for text in texts][-1]
         except Exception:
             raise InvalidRecordError(f"schema {schema_id} is not an Avro schema") from None
 
-    def _with_references(self, schema: Any) -> dict[str, None]:
-        """The texts of those that it names come first."""
+    def _with_references(
+        self, schema: Any, path: tuple[tuple[str, int], ...] = ()
+    ) -> dict[str, None]:
+        """The texts of those that it names come first. A soft-deleted one still counts."""
         texts: dict[str, None] = {}
         for each in schema.references or ():
-            texts |= self._with_references(
-                self._client.get_version(each.subject, each.version).schema
-            )
+            if (name := (each.subject, each.version)) in path:
+                raise InvalidRecordError(f"the schemas of {each.subject!r:.60} refer in a circle")
+            named = self._client.get_version(*name, deleted=True).schema
+            texts |= self._with_references(named, (*path, name))
         return texts | {schema.schema_str: None}
 
 

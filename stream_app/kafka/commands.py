@@ -1,17 +1,16 @@
-"""Kafka for the commands: `send`, `tail` and `recommend --publish`."""
+"""Kafka for the commands `send` and `tail`."""
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Iterator, Sequence
-from contextlib import AsyncExitStack, contextmanager
+from collections.abc import AsyncGenerator, Callable, Sequence
 
 from aiokafka import ConsumerRecord
 
-from stream_app.kafka.clients import connected, new_consumer
-from stream_app.kafka.publisher import Publisher, Record
-from stream_app.kafka.topics import Topics, create_missing_topics
+from stream_app.kafka.clients import open_consumer
+from stream_app.kafka.publisher import Publisher
+from stream_app.kafka.records import Record
+from stream_app.kafka.topics import require_topics
 from stream_app.settings import Settings
-from stream_app.store.stores import Stores
 
 _MAX_BATCH = 5000
 _BATCHES_PER_SECOND = 100
@@ -25,7 +24,7 @@ async def send(
     progress: Callable[[float], None],
 ) -> None:
     """At most `rate` records a second."""
-    await create_missing_topics(settings)
+    await require_topics(settings, [topic])
     size = min(_MAX_BATCH, max(1, int(rate / _BATCHES_PER_SECOND))) if rate else _MAX_BATCH
     async with Publisher.open(settings) as publisher:
         started = time.monotonic()
@@ -39,24 +38,8 @@ async def send(
 async def follow(
     settings: Settings, topic: str, from_start: bool
 ) -> AsyncGenerator[ConsumerRecord, None]:
-    await create_missing_topics(settings)
-    client = new_consumer(settings, topic, start="earliest" if from_start else "latest")
-    async with connected(client, settings) as consumer:
+    await require_topics(settings, [topic])
+    start = "earliest" if from_start else "latest"
+    async with open_consumer(settings, topic, start=start) as consumer:
         async for record in consumer:
             yield record
-
-
-@contextmanager
-def list_publisher(
-    settings: Settings, stores: Stores
-) -> Iterator[Callable[[Sequence[Record]], None]]:
-    """A blocking function that publishes lists."""
-    topic, stack = Topics.of(settings).recommendations, AsyncExitStack()
-    with asyncio.Runner() as runner:
-        runner.run(create_missing_topics(settings))
-        publisher = runner.run(stack.enter_async_context(Publisher.open(settings)))
-        try:
-            stores.note_kafka_use(topic)
-            yield lambda records: runner.run(publisher.publish(topic, records))
-        finally:
-            runner.run(stack.aclose())

@@ -1,28 +1,34 @@
 """Reads dead letters back, and sends their records again."""
 
 import asyncio
+import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
 from contextlib import suppress
 
 import msgspec
+from aiokafka import ConsumerRecord
 
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
-from stream_app.kafka.clients import connected, new_admin, new_consumer, new_producer
+from stream_app.kafka.clients import open_client, open_consumer, open_producer
 from stream_app.kafka.decoding import Decoder
-from stream_app.kafka.topics import Topics, partitions_of
+from stream_app.kafka.metadata import describe
+from stream_app.kafka.topics import Topics
 from stream_app.settings import Settings
+
+_FIRST_PLACE = "streamrec-first-place"  # a header
+_BYTES_AT_ONCE = 64 * 1024
 
 
 async def stored_letters(settings: Settings) -> AsyncGenerator[DeadLetter, None]:
     """Up to the present end of the topic. One that was published twice comes once."""
-    async with connected(new_admin(settings), settings) as admin:
-        partitions = await partitions_of(admin, [Topics.of(settings).dead_letters])
+    async with open_client(settings) as client:
+        partitions = (await describe(client, [Topics.of(settings).dead_letters])).partitions()
     seen: set[tuple[str, int, int, int | None]] = set()
-    async with connected(new_consumer(settings), settings) as consumer:
+    async with open_consumer(settings) as consumer:
         consumer.assign(partitions)
         for partition, end in (
             await consumer.end_offsets(partitions) if partitions else {}
@@ -42,16 +48,31 @@ async def stored_letters(settings: Settings) -> AsyncGenerator[DeadLetter, None]
 async def resend(settings: Settings, letters: Iterable[DeadLetter], dry_run: bool) -> Counter[str]:
     """With their first keys and times, so that sending an event twice stores it once."""
     decoder, topics, outcomes = Decoder(settings), Topics.of(settings), Counter[str]()
-    async with connected(new_producer(settings), settings) as producer:
-        acks = []
+    acks, waiting_bytes = [], 0
+    async with open_producer(settings) as producer:
         for letter in letters:
             outcomes[obstacle := _obstacle(letter, decoder, topics) or "sent"] += 1
             if obstacle == "sent" and not dry_run:
                 key = letter.key.encode() if letter.key else None
-                sent = producer.send(letter.topic, letter.value, key, timestamp_ms=letter.timestamp)
+                headers = [(_FIRST_PLACE, f"{letter.partition}:{letter.offset}".encode())]
+                sent = producer.send(
+                    letter.topic, letter.value, key, timestamp_ms=letter.timestamp, headers=headers
+                )
                 acks.append(await sent)
+                waiting_bytes += len(letter.value) + len(key or b"")
+                if waiting_bytes > _BYTES_AT_ONCE:
+                    await asyncio.gather(*acks)
+                    acks, waiting_bytes = [], 0
         await asyncio.gather(*acks)
     return outcomes
+
+
+def first_place(record: ConsumerRecord) -> tuple[int, int]:
+    """Returns a record's partition and offset or, if it was sent again, those that it first had."""
+    for name, value in record.headers:
+        if name == _FIRST_PLACE and (place := re.fullmatch(rb"(\d{1,9}):(\d{1,18})", value or b"")):
+            return int(place[1]), int(place[2])
+    return record.partition, record.offset
 
 
 def _obstacle(letter: DeadLetter, decoder: Decoder, topics: Topics) -> str | None:

@@ -20,12 +20,18 @@ class Decoder:
         self._avro = AvroReader(registry.get_secret_value()) if registry else None
 
     def event(self, topic: str, value: bytes | None, record_ms: int | None, now_ms: int) -> Event:
-        if not (self._mapping or self._avro):
-            return decode_event(value, record_ms, now_ms)
-        fields = self._fields(value)
-        if self._mapping:
-            fields = self._mapping.interpret(self._mapping.find(fields), topic)
-        return Event.from_message(convert(fields, EventMessage), record_ms, now_ms)
+        if record_ms is not None and record_ms < 0:  # Kafka's way to say that there is no time
+            record_ms = None
+        if self._mapping or self._avro:
+            fields = self._fields(value)
+            if self._mapping:
+                fields = self._mapping.interpret(self._mapping.find(fields), topic)
+            event = Event.from_message(convert(fields, EventMessage), record_ms, now_ms)
+        else:
+            event = decode_event(value, record_ms, now_ms)
+        if record_ms and event.timestamp > record_ms:
+            event.arrive(record_ms)
+        return event
 
     def item(self, value: bytes | None) -> Item:
         return Item.from_message(convert(self._fields(value), ItemMessage))

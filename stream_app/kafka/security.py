@@ -8,7 +8,7 @@ import aiohttp
 from aiokafka.abc import AbstractTokenProvider
 
 from schemas.errors import StreamrecError
-from stream_app.failures import OutageError
+from stream_app.failures import KafkaOutageError
 from stream_app.settings.sections import KafkaSettings
 
 
@@ -46,6 +46,9 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
     def __init__(self, kafka: KafkaSettings) -> None:
         self._kafka = kafka
 
+    def extensions(self) -> dict[str, str]:
+        return self._kafka.token_extensions
+
     async def token(self) -> str:
         kafka = self._kafka
         if kafka.token_file:
@@ -70,5 +73,5 @@ class _Tokens(AbstractTokenProvider):  # type: ignore[misc]
             raise _NoTokenError(f"kafka.token_url gave no token: {type(error).__name__}") from None
 
 
-class _NoTokenError(OutageError, ConnectionError):
+class _NoTokenError(KafkaOutageError, ConnectionError):
     """aiokafka tries again after an OSError, and gives up for good after any other."""

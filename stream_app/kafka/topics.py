@@ -1,15 +1,21 @@
-from collections.abc import Iterable
+"""The topics and groups that the settings name, and the creation of missing topics."""
+
+import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass
 
-from aiokafka import TopicPartition, errors
-from aiokafka.admin import AIOKafkaAdminClient, NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka import AIOKafkaClient, errors
+from aiokafka.admin import NewTopic
 
 from schemas.errors import StreamrecError
-from stream_app.kafka.clients import connected, new_admin
+from stream_app.failures import KafkaOutageError
+from stream_app.kafka.clients import open_admin, open_client
+from stream_app.kafka.metadata import Topic, describe, topic_config
 from stream_app.settings import Settings
 
+NOT_COMPACTED = "not compacted, so quiet users' lists expire, and erased ones stay until then"
 _BROKER_DEFAULT = -1
+_CREATION_POLLS, _POLL_SECONDS = 50, 0.1
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,11 @@ class Topics:
     def all(self) -> list[str]:
         return [*self.events, self.items, self.users, self.recommendations, self.dead_letters]
 
+    @property
+    def keyed_by_user(self) -> dict[str, bool]:
+        """Those that an erasure reaches, and whether each holds lists or else profiles."""
+        return {self.recommendations: True, self.users: False}
+
 
 def worker_group(settings: Settings) -> str:
     return f"{settings.namespace}.worker"
@@ -48,51 +59,41 @@ def catalogue_group(settings: Settings) -> str:
     return f"{settings.namespace}.catalogue"
 
 
-async def partitions_of(admin: AIOKafkaAdminClient, topics: Iterable[str]) -> list[TopicPartition]:
-    """Of those that exist."""
-    existing = list(set(topics).intersection(await admin.list_topics()))
-    described = await admin.describe_topics(existing) if existing else []
-    return sorted(
-        TopicPartition(topic["topic"], each["partition"])
-        for topic in described
-        for each in topic["partitions"]
-    )
+async def is_compacted(client: AIOKafkaClient, topic: str) -> bool | None:
+    """Returns None if the broker will not tell."""
+    config = await topic_config(client, topic, "cleanup.policy")
+    return "compact" in config["cleanup.policy"] if config else None
 
 
-async def cleanup_policies(admin: AIOKafkaAdminClient, topics: Iterable[str]) -> dict[str, str]:
-    """Of those that exist."""
-    existing = sorted(set(topics).intersection(await admin.list_topics()))
-    wanted = [
-        ConfigResource(ConfigResourceType.TOPIC, name, {"cleanup.policy": None})
-        for name in existing
-    ]
-    policies = {}
-    for response in await admin.describe_configs(wanted) if wanted else ():
-        for code, _, _, name, entries in response.resources:
-            if code:
-                raise errors.for_code(code)(f"reading the config of {name}")
-            policies[name] = entries[0][1]
-    return policies
+async def require_topics(settings: Settings, needed: Collection[str]) -> dict[str, Topic]:
+    """Creates all missing topics if the settings allow it, and describes the needed ones."""
+    wanted = Topics.of(settings).all if settings.create_topics else needed
+    async with open_client(settings) as client:
+        existing = (await describe(client, wanted)).topics
+        if settings.create_topics and (missing := [e for e in wanted if e not in existing]):
+            await _create(settings, missing)
+            for _ in range(_CREATION_POLLS):  # the other brokers learn of them a moment later
+                existing = (await describe(client, wanted)).topics
+                if len(existing) == len(wanted):
+                    break
+                await asyncio.sleep(_POLL_SECONDS)
+    for name in needed:
+        if name not in existing:
+            raise KafkaOutageError(f"the topic {name} does not exist, or the ACLs hide it")
+    return {name: existing[name] for name in needed}
 
 
-async def create_missing_topics(settings: Settings) -> None:
-    if not settings.create_topics:
-        return
-    topics = Topics.of(settings)
-    async with connected(new_admin(settings), settings) as admin:
-        existing = await admin.list_topics()
-        missing = [
-            _new_topic(name, settings.partitions, compacted=name == topics.recommendations)
-            for name in topics.all
-            if name not in existing
-        ]
+async def _create(settings: Settings, names: list[str]) -> None:
+    lists = Topics.of(settings).recommendations
+    new = [_new_topic(name, settings.partitions, compacted=name == lists) for name in names]
+    async with open_admin(settings) as admin:
         # The client raises nothing when the broker refuses.
-        refusals = (await admin.create_topics(missing)).topic_errors if missing else []
+        refusals = (await admin.create_topics(new)).topic_errors
     for name, code, *details in refusals:
         error = errors.for_code(code)
         if error not in (errors.NoError, errors.TopicAlreadyExistsError):
             cause = next(filter(None, details), error.__name__)
-            raise StreamrecError(f"Kafka refused to create the topic {name}: {cause}")
+            raise KafkaOutageError(f"Kafka refused to create the topic {name}: {cause}")
 
 
 def _new_topic(name: str, partitions: int, compacted: bool) -> NewTopic:

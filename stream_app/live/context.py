@@ -11,6 +11,7 @@ from stream_app.live.histories import HistoryCache
 from stream_app.live.quality import LiveQuality
 from stream_app.serving import MEGABYTE, StoredTrending, policy_of
 from stream_app.settings import Settings
+from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores
 
 Result = TypeVar("Result")
@@ -28,6 +29,7 @@ class Context:
 
     def __init__(self, settings: Settings, stores: Stores, health: Health) -> None:
         self.settings, self.stores, self.health = settings, stores, health
+        self.name = process_name()
         self.trending = StoredTrending(stores)
         self.recommender = Recommender(policy_of(settings), self.trending)
         self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))

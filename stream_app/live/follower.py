@@ -1,7 +1,6 @@
 """Keeps a process in step with what SQL says, and tells SQL how the process is doing."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Literal
 
@@ -10,20 +9,16 @@ import sqlalchemy as sa
 from stream_app.kafka.publisher import forget_keys
 from stream_app.live.context import Context
 from stream_app.live.plan_follower import PlanFollower
+from stream_app.live.timers import Timers
 from stream_app.plan import Plan
-from stream_app.store.audit import process_name
 from stream_app.store.erasure import digest
 from stream_app.store.stores import Revisions
-
-Timers = dict[Callable[[], Awaitable[None]], float]
-"""The seconds between the calls of each."""
 
 
 class Follower:
     def __init__(self, context: Context, role: Literal["worker", "api"]) -> None:
         self._context, self._stores, self._role = context, context.stores, role
-        self.name = process_name()
-        self._plans = PlanFollower(context, self.name, self.report)
+        self._plans = PlanFollower(context, self.report)
         self._reporting = asyncio.Lock()  # so that no report overwrites a later one
         self._applied = Revisions(0, 0)
 
@@ -33,6 +28,7 @@ class Follower:
             self.follow_data: 0.5,
             self.report: 1,
             self.report_quality: 3,
+            self.probe_store: 2,
         }
 
     async def catch_up(self) -> None:
@@ -66,17 +62,23 @@ class Follower:
         report.catalogue, report.erasures = self._applied
         report.next_plan, number = next_plan, plan.number if plan else None
         async with self._reporting:
-            await asyncio.to_thread(self._stores.deployments.report, self.name, number, report)
+            await asyncio.to_thread(
+                self._stores.deployments.report, self._context.name, number, report
+            )
 
     async def report_quality(self) -> None:
         context = self._context
         if tallies := await context.between_batches(context.quality.take):
             await asyncio.to_thread(self._stores.quality.add, tallies)
 
+    async def probe_store(self) -> None:
+        """Makes a locked or missing table show in an idle process too."""
+        await asyncio.to_thread(self._stores.probe)
+
     async def leave(self) -> None:
         with suppress(sa.exc.DBAPIError):  # then its row expires
             await self.report_quality()
-            await asyncio.to_thread(self._stores.deployments.leave, self.name)
+            await asyncio.to_thread(self._stores.deployments.leave, self._context.name)
 
     async def _forget(self, since: int) -> None:
         context = self._context

@@ -25,7 +25,7 @@ class HistoryCache:
         for user_id, revision in revisions.items():
             history, own = self.peek(user_id), added.get(user_id, 0)
             if history is None:
-                if revision == own:
+                if revision and revision == own:
                     self._keep(History(user_id))
             elif (
                 history.revision + own != revision

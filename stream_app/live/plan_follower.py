@@ -33,9 +33,9 @@ def _release(models: list[ServedModel]) -> None:
 
 
 class PlanFollower:
-    def __init__(self, context: Context, name: str, report: Callable[[], Awaitable[None]]) -> None:
+    def __init__(self, context: Context, report: Callable[[], Awaitable[None]]) -> None:
         self._report = report
-        self._context, self._deployments, self._name = context, context.stores.deployments, name
+        self._context, self._deployments = context, context.stores.deployments
         # Always the same thread, because the allocator keeps freed memory for each.
         self._loader = ThreadPoolExecutor(1, "loader")
         self.plan: Plan | None = None
@@ -100,8 +100,9 @@ class PlanFollower:
 
     def _load(self, version: int) -> ServedModel:
         model = load_model(self._context.settings, self._context.stores, version)
-        model.follow(self._context.recommender.catalogue)
+        # Only the scoring thread may make lists under the live catalogue, which it changes.
         rehearse(model)
+        model.follow(self._context.recommender.catalogue)
         return model
 
     async def _warm(self, model: ServedModel) -> None:
@@ -128,4 +129,6 @@ class PlanFollower:
             self._failed = (plan.number, time.monotonic() + _RETRY_SECONDS)
             self._context.health.model_error = f"cannot load the active {plan}: {cause}"
         else:
-            await asyncio.to_thread(self._deployments.refuse, plan, f"worker {self._name}", cause)
+            await asyncio.to_thread(
+                self._deployments.refuse, plan, f"worker {self._context.name}", cause
+            )

@@ -8,12 +8,13 @@ from aiokafka.errors import KafkaError
 
 from schemas.errors import StreamrecError
 from stream_app.failures import explain
-from stream_app.kafka.lag import PartitionLag, partition_lags
-from stream_app.kafka.topics import Topics
+from stream_app.kafka.lag import PartitionLag, read_backlog
+from stream_app.kafka.topics import NOT_COMPACTED, Topics
 from stream_app.plan import Plan
 from stream_app.settings import Settings
 from stream_app.store.deployment import WorkerReport
 from stream_app.store.lease import Run
+from stream_app.store.skipped import SkippedName
 from stream_app.store.stores import Stores
 
 _KAFKA_SECONDS = 5
@@ -27,6 +28,8 @@ class Status(msgspec.Struct):
     partitions: list[PartitionLag] | None  # None if Kafka did not answer
     trainer: Run | None  # the last
     problems: list[str]
+    skipped: list[SkippedName]
+    dead_letters: int | None = None  # that their topic holds
 
 
 def stored_status(stores: Stores) -> Status:
@@ -34,7 +37,9 @@ def stored_status(stores: Stores) -> Status:
     state, run = stores.deployments.current(), stores.lease.last_run()
     workers = {name: report for name, (_, report) in stores.deployments.live_workers().items()}
     switching_to = state.wanted if state.switching else None
-    status = Status(state.active, switching_to, state.refusal, workers, None, run, [])
+    status = Status(
+        state.active, switching_to, state.refusal, workers, None, run, [], stores.skipped.all()
+    )
     consuming = [report for report in workers.values() if report.role == "worker"]
     if not consuming:
         status.problems.append("no worker is running: start `streamrec worker`")
@@ -50,14 +55,28 @@ def stored_status(stores: Stores) -> Status:
 
 def full_status(settings: Settings, stores: Stores) -> Status:
     status = stored_status(stores)
+    status.problems += _bundle_problems(stores, status.active)
     try:
-        status.partitions = asyncio.run(asyncio.wait_for(partition_lags(settings), _KAFKA_SECONDS))
-        status.problems += _topic_problems(settings, status.partitions)
+        backlog = asyncio.run(asyncio.wait_for(read_backlog(settings), _KAFKA_SECONDS))
+        status.partitions, status.dead_letters = backlog.partitions, backlog.dead_letters
+        status.problems += _topic_problems(settings, backlog.partitions)
+        if backlog.lists_are_compacted is False:
+            topic = Topics.of(settings).recommendations
+            status.problems.append(f"the topic {topic} is {NOT_COMPACTED}")
     except TimeoutError:
         status.problems.append(f"Kafka at {settings.brokers} did not answer in {_KAFKA_SECONDS} s")
     except (StreamrecError, KafkaError) as error:
         status.problems.append(explain(error) or "")
     return status
+
+
+def _bundle_problems(stores: Stores, plan: Plan) -> Iterator[str]:
+    """Running workers have their models in memory, so only the next to start would find out."""
+    for version in plan.versions:
+        try:
+            stores.bundles.require_files(version)
+        except StreamrecError as error:
+            yield f"no new worker can load version {version}: {error}"
 
 
 def _topic_problems(settings: Settings, partitions: list[PartitionLag]) -> Iterator[str]:

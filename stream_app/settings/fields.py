@@ -26,10 +26,26 @@ def _split(value: object) -> object:
     return [name.strip() for name in value.split(",")] if isinstance(value, str) else value
 
 
+def _pairs(value: object) -> object:
+    """One variable holds them all, since the names of variables lose their letter case."""
+    if not isinstance(value, str):
+        return value
+    pairs = (each.partition("=") for each in value.split(","))
+    return {name.strip(): text.strip() for name, _, text in pairs}
+
+
 Duration = Annotated[timedelta, BeforeValidator(_with_unit), Field(ge=timedelta(seconds=1))]
 TopicName = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9._-]{1,200}$")]
 TopicNames = Annotated[list[TopicName], NoDecode, BeforeValidator(_split)]
 Paths = Annotated[list[str], NoDecode, BeforeValidator(_split)]
+Extensions = Annotated[
+    dict[
+        Annotated[str, StringConstraints(pattern=r"^[A-Za-z]+$")],
+        Annotated[str, StringConstraints(pattern=r"^[ -~]+$")],
+    ],
+    NoDecode,
+    BeforeValidator(_pairs),
+]
 LowerCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 UpperCase = BeforeValidator(lambda value: value.upper() if isinstance(value, str) else value)
 

@@ -1,6 +1,6 @@
 import os
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,10 @@ from stream_app.settings.model import Settings
 DEFAULT_FILE = Path("streamrec.toml")
 
 
-def load_settings(config_file: Path | None = None, **flags: Any) -> Settings:
+def load_settings(
+    config_file: Path | None = None, only: Collection[str] | None = None, **flags: Any
+) -> Settings:
+    """With `only`, the other settings keep their defaults, and may be incomplete or wrong."""
     with _explained():
         variables = EnvSettingsSource(
             Settings,  # type: ignore[arg-type]  # any model will do
@@ -22,7 +25,11 @@ def load_settings(config_file: Path | None = None, **flags: Any) -> Settings:
             env_nested_delimiter="__",
             env_ignore_empty=True,
         )
-        return Settings(**_overlaid(_overlaid(_read_file(config_file), variables()), flags))
+        values = _overlaid(_overlaid(_read_file(config_file), variables()), flags)
+        if only is not None:
+            unused = Settings.model_fields.keys() - set(only)
+            values = {name: value for name, value in values.items() if name not in unused}
+        return Settings(**values)
 
 
 def with_section(settings: Settings, section: str, **flags: Any) -> Settings:

@@ -11,7 +11,7 @@ from engine.serving.policy import Blend
 from schemas.errors import InvalidRecordError
 from schemas.event import parse_type
 from schemas.mapping import FIELDS, SKIP, EventMapping
-from stream_app.settings.fields import Duration, LowerCase, Paths, Section, UpperCase
+from stream_app.settings.fields import Duration, Extensions, LowerCase, Paths, Section, UpperCase
 
 
 def _type_or_skip(name: str) -> str:
@@ -61,10 +61,12 @@ class KafkaSettings(Section, frozen=True):
     """The scope to ask it for."""
     token_file: Path | None = None
     """Or a file with the token, which is read for each connection."""
+    token_extensions: Extensions = {}
+    """Sent with the token, as in `logicalCluster=lkc-1,identityPoolId=pool-2`."""
     session_timeout_ms: int = Field(default=10_000, ge=1000, le=300_000)
     """How long a killed worker's partitions wait for another."""
-    compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], LowerCase] = "none"
-    """Of what is published: `gzip`, `snappy`, `lz4` or `zstd`. All are read."""
+    compression: Annotated[Literal["none", "gzip", "snappy", "lz4", "zstd"], LowerCase] = "snappy"
+    """Of what is published: `none`, `gzip`, `snappy`, `lz4` or `zstd`. All are read."""
 
     @property
     def uses_tls(self) -> bool:
@@ -139,6 +141,8 @@ class TrainerSettings(Section, frozen=True):
     """The keys of `train --set`."""
     warm_start: bool = True
     """If false, every run trains afresh."""
+    http_port: int | None = Field(default=None, ge=0, le=65_535)
+    """For its probes and metrics, on `http_host`. Without it, the trainer does not listen."""
 
     @field_validator("cron")
     @classmethod

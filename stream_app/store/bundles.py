@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import fsspec
 
@@ -11,6 +11,8 @@ from engine.runtime.bundle import MANIFEST, Bundle, BundleError, Manifest, files
 from schemas.errors import StreamrecError
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin, Registry, State
+
+_WRITE_TEST = "write-test"
 
 
 class BundleStore:
@@ -30,17 +32,27 @@ class BundleStore:
         while self.has(version := self._registry.reserve()):
             pass
         self._registry.mark(version, State.UPLOADING)
-        with _reaching():
-            self._files.makedirs(f"{self._root}/{version}", exist_ok=True)
-            for name in (*files_of(manifest.config), MANIFEST):
-                self._files.put_file(str(folder / name), f"{self._root}/{version}/{name}")
+        for name in (*files_of(manifest.config), MANIFEST):
+            self._put(folder / name, f"{self._root}/{version}", name)
         self._registry.register(version, manifest, origin)
         return version
 
+    def require_writable(self) -> None:
+        """Fails now, and not after hours of training."""
+        with NamedTemporaryFile() as empty:
+            self._put(Path(empty.name), self._root, _WRITE_TEST)
+        with suppress(Exception):  # only pruning needs the right to delete
+            self._files.rm_file(f"{self._root}/{_WRITE_TEST}")
+
     def has(self, version: int) -> bool:
-        with _reaching(), suppress(FileNotFoundError):
-            return bool(self._files.info(f"{self._root}/{version}"))
-        return False
+        return self._names(version) is not None
+
+    def require_files(self, version: int) -> None:
+        """Fails if one of a version's files is missing. It reads none of them."""
+        present = self._names(version) or set()
+        for name in (MANIFEST, *files_of(self._registry.version(version).manifest.config)):
+            if name not in present:
+                raise _missing(version, name)
 
     def load(self, version: int) -> Bundle:
         registered = self._registry.version(version)
@@ -66,7 +78,27 @@ class BundleStore:
         with _reaching(), suppress(FileNotFoundError):
             self._files.get_file(f"{self._root}/{version}/{name}", str(folder / name))
             return folder / name
-        raise BundleError(f"the model store has no {version}/{name}")
+        raise _missing(version, name)
+
+    def _names(self, version: int) -> set[str] | None:
+        """A listing needs no right beyond the store's own prefix, as asking for a key may."""
+        with _reaching(), suppress(FileNotFoundError):
+            paths = self._files.ls(f"{self._root}/{version}", detail=False)
+            return {path.rpartition("/")[2] for path in paths}
+        return None
+
+    def _put(self, source: Path, folder: str, name: str) -> None:
+        """Makes the folder only where one is needed. On S3 that would create the bucket."""
+        with _reaching():
+            try:
+                self._files.put_file(str(source), f"{folder}/{name}")
+            except FileNotFoundError:
+                self._files.makedirs(folder, exist_ok=True)
+                self._files.put_file(str(source), f"{folder}/{name}")
+
+
+def _missing(version: int, name: str) -> BundleError:
+    return BundleError(f"the model store has no {version}/{name}")
 
 
 @contextmanager

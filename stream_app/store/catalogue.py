@@ -1,6 +1,11 @@
-"""Items and user profiles. A record replaces the earlier one; the same one changes nothing."""
+"""Items and user profiles. A record replaces the earlier one; the same one changes nothing.
+
+A record from Kafka counts only if it is newer than the last from there. One from a file has no
+position, so it always counts.
+"""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -9,7 +14,8 @@ from engine.serving.catalogue import Change
 from schemas.catalogue import Item, User
 from stream_app.store.database import Database
 from stream_app.store.dialects import as_json, fields_of, rows_parameter
-from stream_app.store.erasure import Erasures
+from stream_app.store.erasure import Erasures, Marker
+from stream_app.store.positions import Entity, Positioned, stored_position
 from stream_app.store.tables import counters, items, users
 
 _PAGE = 5000
@@ -28,9 +34,30 @@ class CatalogueStore:
         """Apart from the records, so that no import undoes it. Returns how many changed."""
         return self._set("blocked", dict.fromkeys(item_ids, blocked or None))
 
+    def apply_item_records(self, batch: Sequence[Positioned[Item]]) -> None:
+        item_ids = [each.record.item_id for each in batch]
+        with self._database.writing() as connection:
+            revision = self._next_revision(connection)
+            positions = self._positions(connection, items.c.item_id, item_ids)
+            newer = _newest(item_ids, batch, positions)
+            records = {item_id: as_json(each.record) for item_id, each in newer.items()}
+            self._write_items(connection, revision, "record", records)
+            self._keep_positions(connection, items.c.item_id, newer)
+
     def _set(self, column: str, values: Mapping[str, object]) -> int:
         if not values:
             return 0
+        with self._database.writing() as connection:
+            return self._write_items(connection, self._next_revision(connection), column, values)
+
+    def _next_revision(self, connection: sa.Connection) -> int:
+        """The counter's lock makes revisions commit in their order, so a follower misses none."""
+        raised = counters.update().values(catalogue=counters.c.catalogue + 1)
+        return int(connection.execute(raised.returning(counters.c.catalogue)).scalar_one())
+
+    def _write_items(
+        self, connection: sa.Connection, revision: int, column: str, values: Mapping[str, object]
+    ) -> int:
         fields = fields_of(items, "item_id", "revision", column)
         insert = self._dialect.insert(items).from_select(
             list(fields), self._dialect.select_rows(fields)
@@ -40,16 +67,25 @@ class CatalogueStore:
             set_={name: insert.excluded[name] for name in ("revision", column)},
             where=items.c[column].is_distinct_from(insert.excluded[column]),
         )
-        raised = counters.update().values(catalogue=counters.c.catalogue + 1)
-        with self._database.writing() as connection:
-            # The counter's lock makes revisions commit in their order, so a follower misses none.
-            revision = connection.execute(raised.returning(counters.c.catalogue)).scalar_one()
-            rows = [
-                {"item_id": each, "revision": revision, column: values[each]} for each in values
-            ]
-            return len(
-                connection.execute(upsert.returning(items.c.item_id), rows_parameter(rows)).all()
-            )
+        rows = [{"item_id": each, "revision": revision, column: values[each]} for each in values]
+        changed = connection.execute(upsert.returning(items.c.item_id), rows_parameter(rows))
+        return len(changed.all())
+
+    def _positions(
+        self, connection: sa.Connection, key: sa.Column[str], ids: Sequence[str]
+    ) -> dict[str, str | None]:
+        """Returns the position of each id that has a row."""
+        query = sa.select(key, key.table.c.position).where(self._dialect.among_rows(key))
+        return dict(connection.execute(query, rows_parameter(ids)).all())
+
+    def _keep_positions(
+        self, connection: sa.Connection, key: sa.Column[str], applied: Mapping[str, Positioned[Any]]
+    ) -> None:
+        """Also of the records that changed nothing, since an older one must not follow them."""
+        given = self._dialect.select_rows(fields_of(key.table, key.name, "position")).subquery()
+        update = key.table.update().where(key == given.c[key.name])
+        rows = [{key.name: id_, "position": as_json(e.position)} for id_, e in applied.items()]
+        connection.execute(update.values(position=given.c.position), rows_parameter(rows))
 
     def changes(self, after_revision: int) -> Iterator[list[Change]]:
         """In pages, oldest first."""
@@ -85,9 +121,44 @@ class CatalogueStore:
     def titles(self, item_ids: Collection[str]) -> dict[str, str]:
         return {item.item_id: item.title for item in self.items(item_ids) if item.title}
 
-    def upsert_users(self, batch: Iterable[User], times: Mapping[str, int] | None = None) -> int:
-        """Returns how many changed. A forgotten user's record counts only with a later time."""
+    def upsert_users(self, batch: Iterable[User]) -> int:
+        """Returns how many changed. A file never brings a forgotten user's profile back."""
         profiles = {user.user_id: user.attributes for user in batch}
+        with self._database.writing() as connection:
+            markers = self._markers(connection, profiles)
+            allowed = {each: profiles[each] for each in profiles if each not in markers}
+            return self._write_users(connection, allowed, markers)
+
+    def apply_user_records(self, batch: Sequence[Positioned[User]]) -> None:
+        """A forgotten user's record counts only if it is later than the erasure."""
+        user_ids = [each.record.user_id for each in batch]
+        with self._database.writing() as connection:
+            markers = self._markers(connection, user_ids)
+            stored = self._positions(connection, users.c.user_id, user_ids)
+            positions = {user_id: marker.position for user_id, marker in markers.items()}
+            positions |= {user_id: position for user_id, position in stored.items() if position}
+            newer = _newest(user_ids, batch, positions)
+            for user_id in markers.keys() & newer.keys():
+                profile, position = newer[user_id]
+                # The erasure's own tombstone comes back from the topic, and must leave no row.
+                has_effect = profile.attributes or user_id in stored
+                if not has_effect or position.timestamp <= markers[user_id].until_ms:
+                    del newer[user_id]
+            profiles = {user_id: each.record.attributes for user_id, each in newer.items()}
+            self._write_users(connection, profiles, markers)
+            self._keep_positions(connection, users.c.user_id, newer)
+
+    def _markers(self, connection: sa.Connection, user_ids: Collection[str]) -> dict[str, Marker]:
+        """The counters' lock keeps an erasure, or another profile, from coming in between."""
+        connection.execute(sa.select(counters).with_for_update())
+        return self._erasures.markers(connection, user_ids)
+
+    def _write_users(
+        self,
+        connection: sa.Connection,
+        profiles: Mapping[str, Mapping[str, str]],
+        markers: Mapping[str, Marker],
+    ) -> int:
         fields = fields_of(users, "user_id", "sequence", "revision", "attributes", "forgotten_ms")
         insert = self._dialect.insert(users).from_select(
             list(fields), self._dialect.select_rows(fields)
@@ -97,21 +168,14 @@ class CatalogueStore:
             set_={"attributes": insert.excluded.attributes, "revision": users.c.revision + 1},
             where=users.c.attributes.is_distinct_from(insert.excluded.attributes),
         )
-        with self._database.writing() as connection:
-            # The counters' lock keeps an erasure from coming in between.
-            connection.execute(sa.select(counters).with_for_update(read=True))
-            markers, rows = self._erasures.markers(connection, profiles), []
-            for user_id, attributes in sorted(profiles.items()):
-                until_ms, sequence, revision = markers.get(user_id, (None, 0, 0))
-                if until_ms is None or (attributes and (times or {}).get(user_id, 0) > until_ms):
-                    row = (user_id, sequence, revision + 1, as_json(attributes), until_ms)
-                    rows.append(dict(zip(fields, row, strict=True)))
-                elif not attributes:
-                    known = users.update().where(users.c.user_id == user_id)
-                    connection.execute(known.values(attributes="{}", revision=users.c.revision + 1))
-            return len(
-                connection.execute(upsert.returning(users.c.user_id), rows_parameter(rows)).all()
-            )
+        rows = []
+        for user_id, attributes in sorted(profiles.items()):
+            marker = markers.get(user_id, Marker())
+            counts = (marker.sequence, marker.revision + 1)
+            row = (user_id, *counts, as_json(attributes), marker.until_ms or None)
+            rows.append(dict(zip(fields, row, strict=True)))
+        changed = connection.execute(upsert.returning(users.c.user_id), rows_parameter(rows))
+        return len(changed.all())
 
     def users(self, user_ids: Sequence[str]) -> list[User]:
         """Those that have a profile."""
@@ -126,3 +190,15 @@ class CatalogueStore:
                     query, rows_parameter(user_ids[start : start + _PAGE])
                 )
             ]
+
+
+def _newest(
+    ids: Sequence[str], batch: Sequence[Positioned[Entity]], stored: Mapping[str, str | None]
+) -> dict[str, Positioned[Entity]]:
+    """Returns each id's newest record, where that is newer than the stored one."""
+    newest: dict[str, Positioned[Entity]] = {}
+    for id_, each in zip(ids, batch, strict=True):
+        latest = newest[id_].position if id_ in newest else stored_position(stored.get(id_))
+        if each.position.is_after(latest):
+            newest[id_] = each
+    return newest

@@ -1,6 +1,9 @@
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import sqlalchemy as sa
 
@@ -13,40 +16,89 @@ MIGRATIONS = Path(__file__).parent / "migrations"
 _VERSIONS = sa.table("alembic_version", sa.column("version_num", sa.Text))
 
 
+class NoStoreError(StreamrecError):
+    pass
+
+
+@dataclass(eq=False, slots=True)
+class _Use:
+    """One thread's use of a connection, from when it asked for one."""
+
+    since: float
+    driver_connection: Any = None
+    is_interrupted: bool = False
+
+
 class Database:
     def __init__(self, settings: Settings) -> None:
         url = _url(settings)
-        if url.get_backend_name() == "sqlite" and not settings.allow_sqlite:
+        self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+        if self._file and not settings.allow_sqlite:
             raise StreamrecError(
                 "SQLite is not allowed here, since other machines could not share it"
             )
+        self._own_folder = settings.home if settings.database_url is None else None
         self.dialect = DIALECTS[url.get_backend_name()]
         self.engine = self.dialect.engine(url)
-        self._reader = self.engine.execution_options(isolation_level="AUTOCOMMIT")
+        self._uses: set[_Use] = set()
 
     @classmethod
-    def open(cls, settings: Settings) -> "Database":
-        """Creates missing tables, but leaves an upgrade to the operator."""
+    def open(cls, settings: Settings, create: bool = False) -> "Database":
+        """Creates a missing store only if asked to, and leaves an upgrade to the operator."""
         database = cls(settings)
         revision = database.revision()
-        if revision is None and settings.create_tables:
+        if revision is None and create and settings.create_tables:
             database.migrate()
+        elif revision is None and database._file and not create:
+            raise NoStoreError(
+                f"there is no store at {database._file.absolute()}: check the folder, --home "
+                "and --database-url, or make one with `streamrec import` or `streamrec migrate`"
+            )
         elif revision is None:
-            raise StreamrecError("the database has no tables: run `streamrec migrate`")
+            raise NoStoreError("there is no store in this database: run `streamrec migrate`")
         elif revision != SCHEMA_REVISION:
             _refuse_newer(revision)
             raise StreamrecError("the database's schema is out of date: run `streamrec migrate`")
         return database
 
-    def reading(self) -> sa.Connection:
-        """Outside a transaction: each statement sees one state of its own."""
-        return self._reader.connect()
+    @contextmanager
+    def reading(self, large: bool = False) -> Iterator[sa.Connection]:
+        """Each statement sees one state of its own. `large` is for one that reads many rows."""
+        self._uses.add(use := _Use(time.monotonic()))
+        try:
+            with self.engine.connect() as connection:
+                use.driver_connection = connection.connection.driver_connection
+                if large:
+                    self.dialect.begin_large_read(connection)
+                try:
+                    yield connection
+                finally:
+                    use.driver_connection = None
+                    if use.is_interrupted:
+                        connection.invalidate()
+        finally:
+            self._uses.discard(use)
 
     @contextmanager
     def writing(self) -> Iterator[sa.Connection]:
-        with self.engine.begin() as connection:
+        with self.reading() as connection:
             self.dialect.begin_writing(connection)
             yield connection
+            connection.commit()
+
+    def longest_wait(self) -> float:
+        """Returns the seconds for which the oldest unfinished read or write has been going on."""
+        now = time.monotonic()
+        return now - min((use.since for use in self._uses.copy()), default=now)
+
+    def interrupt_older_than(self, seconds: float) -> None:
+        """Makes the reads and writes fail that have been going on for so long."""
+        for use in self._uses.copy():
+            is_overdue = time.monotonic() - use.since > seconds
+            if is_overdue and use.driver_connection:
+                use.is_interrupted = True
+                with suppress(Exception):  # it has ended meanwhile
+                    self.dialect.interrupt(use.driver_connection)
 
     def write(self, statement: sa.Executable) -> int:
         """In a transaction of its own. Returns the number of rows."""
@@ -58,6 +110,8 @@ class Database:
             self.dialect.scrub(connection)
 
     def revision(self) -> str | None:
+        if self._file and not self._file.exists():  # connecting would create it
+            return None
         with self.reading() as connection:
             if not sa.inspect(connection).has_table(_VERSIONS.name):
                 return None
@@ -70,6 +124,8 @@ class Database:
         import alembic.config
 
         _refuse_newer(self.revision())
+        if self._own_folder:
+            self._own_folder.mkdir(parents=True, exist_ok=True)
         config = alembic.config.Config()
         config.set_main_option("script_location", str(MIGRATIONS).replace("%", "%%"))
         with self.writing() as connection:
@@ -90,7 +146,6 @@ def _refuse_newer(revision: str | None) -> None:
 
 def _url(settings: Settings) -> sa.URL:
     if settings.database_url is None:
-        settings.home.mkdir(parents=True, exist_ok=True)
         return sa.URL.create("sqlite", database=str(settings.home / "streamrec.db"))
     expected = "the database URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
     try:

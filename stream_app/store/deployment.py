@@ -51,11 +51,16 @@ class WorkerReport(msgspec.Struct):
     cache_hit_rate: float | None = None
 
 
+def live_names(now_ms: sa.ColumnElement[int]) -> sa.Select[str]:
+    """Returns a query for the processes that have reported lately."""
+    return sa.select(workers.c.name).where(workers.c.seen_ms > now_ms - WORKER_TIMEOUT_MS)
+
+
 class Deployments:
     def __init__(self, database: Database, registry: Registry) -> None:
         self._database, self._registry, self._audit = database, registry, Audit(database)
         self._now_ms = database.dialect.now_ms
-        self._is_live = workers.c.seen_ms > self._now_ms - WORKER_TIMEOUT_MS
+        self._is_live = workers.c.name.in_(live_names(self._now_ms).correlate(None))
 
     def current(self) -> Deployment:
         with self._database.reading() as connection:

@@ -3,7 +3,10 @@
 Batches cross as JSON in both directions, which costs a tenth of binding or fetching rows.
 """
 
+import os
+import socket
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Protocol
 
 import msgspec
@@ -22,6 +25,20 @@ _TIMEOUTS = {
     "tcp_user_timeout": "40000",
 }
 _MIGRATION_LOCK = 0x73747265616D
+_READ_ONLY = "25006"  # an SQLSTATE
+
+# Nothing is set for a session, since behind PgBouncer the next transaction may get another one.
+# Compiling a query never pays, and a paused process must not keep its locks from the others.
+_BEGIN = """
+    BEGIN ISOLATION LEVEL READ COMMITTED;
+    SET LOCAL jit = off;
+    SET LOCAL idle_in_transaction_session_timeout = '15s';
+"""
+# Offsets are committed on the strength of a transaction. A stronger level is left as it is.
+_DURABLY = """
+    SELECT set_config('synchronous_commit', 'on', true)
+    WHERE current_setting('synchronous_commit') IN ('off', 'local')
+"""
 
 
 def rows_parameter(rows: Sequence[object]) -> dict[str, str]:
@@ -38,11 +55,16 @@ def fields_of(table: sa.Table, *names: str) -> Fields:
 
 
 class Dialect(Protocol):
-    now_ms: sa.ColumnElement[int]
+    now_ms: sa.ColumnElement[int]  # the one clock that all processes share
 
     def engine(self, url: sa.URL) -> sa.Engine: ...
 
     def begin_writing(self, connection: sa.Connection) -> None: ...
+
+    def begin_large_read(self, connection: sa.Connection) -> None: ...
+
+    def interrupt(self, driver_connection: Any) -> None:
+        """Makes the statement that another thread is waiting for fail."""
 
     def lock_schema(self, connection: sa.Connection) -> None: ...
 
@@ -61,27 +83,44 @@ class Dialect(Protocol):
         """All rows as a JSON array with an array, or null, for each column."""
 
 
-def _configure_postgresql(connection: Any, _: Any) -> None:
-    # A paused process must not keep its locks from the others, and compiling a query never pays.
-    connection.execute("SET idle_in_transaction_session_timeout = '15s'; SET jit = off")
-    connection.commit()
+def _drop_read_only_sessions(context: sa.engine.ExceptionContext) -> None:
+    """A session stays read-only after its server is writable again, or replaced by a failover."""
+    if getattr(context.original_exception, "sqlstate", None) == _READ_ONLY:
+        context.is_disconnect = True  # which empties the pool
+
+
+def _prefer_the_primary(_: Any, __: Any, ___: Any, parameters: dict[str, Any]) -> None:
+    """Of several hosts, the first that answers may have become a standby."""
+    if "," in str(parameters.get("host")):
+        parameters.setdefault("target_session_attrs", "read-write")
 
 
 class PostgreSql:
     now_ms: sa.ColumnElement[int] = sa.literal_column(
-        "CAST(EXTRACT(epoch FROM clock_timestamp()) * 1000 AS bigint)", sa.BigInteger
+        "(SELECT CAST(EXTRACT(epoch FROM clock_timestamp()) * 1000 AS bigint))", sa.BigInteger
     )
 
     def engine(self, url: sa.URL) -> sa.Engine:
         # A plan prepared while the tables were small would go on scanning them whole.
-        arguments = {"prepare_threshold": None, "client_encoding": "utf8"}
+        arguments = {"prepare_threshold": None, "client_encoding": "utf8", "autocommit": True}
         url = url.set(drivername="postgresql+psycopg", query={**_TIMEOUTS, **url.query})
         engine = sa.create_engine(url, connect_args=arguments, hide_parameters=True)
-        sa.event.listen(engine, "connect", _configure_postgresql)
+        sa.event.listen(engine, "do_connect", _prefer_the_primary)
+        sa.event.listen(engine, "handle_error", _drop_read_only_sessions)
         return engine
 
     def begin_writing(self, connection: sa.Connection) -> None:
-        pass
+        connection.exec_driver_sql(_BEGIN + _DURABLY)
+
+    def begin_large_read(self, connection: sa.Connection) -> None:
+        connection.exec_driver_sql(_BEGIN)
+
+    def interrupt(self, driver_connection: Any) -> None:
+        # Cancelling frees a server process that waits for a lock. A frozen server ignores it.
+        with socket.socket(fileno=os.dup(driver_connection.fileno())) as own:
+            with suppress(Exception):
+                driver_connection.cancel_safe(timeout=2)
+            own.shutdown(socket.SHUT_RDWR)
 
     def lock_schema(self, connection: sa.Connection) -> None:
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_MIGRATION_LOCK)))
@@ -126,7 +165,7 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
 
 class Sqlite:
     now_ms: sa.ColumnElement[int] = sa.literal_column(
-        "CAST((julianday('now') - 2440587.5) * 86400000 AS integer)", sa.BigInteger
+        "CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)", sa.BigInteger
     )
 
     def engine(self, url: sa.URL) -> sa.Engine:
@@ -137,6 +176,12 @@ class Sqlite:
 
     def begin_writing(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("BEGIN IMMEDIATE")
+
+    def begin_large_read(self, connection: sa.Connection) -> None:
+        pass
+
+    def interrupt(self, driver_connection: Any) -> None:
+        driver_connection.interrupt()
 
     def lock_schema(self, connection: sa.Connection) -> None:
         pass

@@ -15,13 +15,14 @@ from stream_app.store.dialects import rows_parameter
 from stream_app.store.erasure import Erasures
 from stream_app.store.histories import HistoryReader
 from stream_app.store.tables import GIVEN_ID, IS_ENGAGEMENT, events, users
+from stream_app.store.unchecked import UncheckedLists
 from stream_app.store.writer import EventWriter
 
 
 class EventStore:
-    def __init__(self, database: Database, erasures: Erasures) -> None:
+    def __init__(self, database: Database, erasures: Erasures, unchecked: UncheckedLists) -> None:
         self._database = database
-        self.append = EventWriter(database, erasures).append
+        self.append = EventWriter(database, erasures, unchecked).append
         self.histories = HistoryReader(database).histories
         wanted = database.dialect.among_rows(users.c.user_id)
         self._select_revisions = sa.select(users.c.user_id, users.c.revision).where(wanted)
@@ -95,12 +96,11 @@ class EventStore:
         page = query = query.order_by(*map(sa.desc, moment)).limit(WINDOW_EVENTS)
         found: dict[str, None] = {}
         with self._database.reading() as connection:
-            while (
-                len(found) < count
-                and (pages := pages - 1) >= 0
-                and (rows := connection.execute(page).all())
-            ):
+            for _ in range(pages):
+                rows = connection.execute(page).all()
                 found |= dict.fromkeys(row.user_id for row in rows)
+                if not rows or len(found) >= count:
+                    break
                 page = query.where(sa.tuple_(*moment) < sa.tuple_(*rows[-1][1:]))
         return list(found)[:count]
 
@@ -117,7 +117,7 @@ class EventStore:
     def columns(self, query: sa.Select[*tuple[Any, ...]]) -> list[list[Any]]:
         """A query's result as one list for each column."""
         gathered = sa.select(self._database.dialect.gather(*query.subquery().c))
-        with self._database.reading() as connection:
+        with self._database.reading(large=True) as connection:
             return [
                 each or []
                 for each in msgspec.json.decode(connection.execute(gathered).scalar_one())

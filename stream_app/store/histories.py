@@ -38,7 +38,7 @@ class HistoryReader:
 
     def histories(self, user_ids: Sequence[str]) -> list[History]:
         found = {}
-        with self._database.reading() as connection:
+        with self._database.reading(large=True) as connection:
             for row in connection.execute(self._select_whole, rows_parameter(user_ids)).all():
                 if row.sequence > self._limit:
                     own = rows_parameter([row.user_id])

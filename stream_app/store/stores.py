@@ -13,7 +13,10 @@ from stream_app.store.events import EventStore
 from stream_app.store.lease import Lease
 from stream_app.store.quality import QualityStore
 from stream_app.store.registry import Registry
-from stream_app.store.tables import counters, kafka_uses
+from stream_app.store.skipped import SkippedNames
+from stream_app.store.tables import consumer_groups, counters, events, users
+from stream_app.store.tombstones import TombstoneLedger
+from stream_app.store.unchecked import UncheckedLists
 
 
 class Revisions(NamedTuple):
@@ -24,10 +27,13 @@ class Revisions(NamedTuple):
 class Stores:
     """All that the settings say is stored, opened."""
 
-    def __init__(self, settings: Settings) -> None:
-        self.database = Database.open(settings)
+    def __init__(self, settings: Settings, create: bool = False) -> None:
+        self.database = Database.open(settings, create)
         self.erasures = Erasures(self.database)
-        self.events = EventStore(self.database, self.erasures)
+        self.tombstones = TombstoneLedger(self.database)
+        self.unchecked = UncheckedLists(self.database)
+        self.events = EventStore(self.database, self.erasures, self.unchecked)
+        self.skipped = SkippedNames(self.database)
         self.catalogue = CatalogueStore(self.database, self.erasures)
         self.registry = Registry(self.database)
         self.bundles = BundleStore(settings, self.registry)
@@ -41,11 +47,17 @@ class Stores:
             query = sa.select(counters.c.catalogue, counters.c.erasures)
             return Revisions(*connection.execute(query).one())
 
-    def kafka_uses(self) -> set[str]:
-        """The groups that have consumed for this database, and the topics that got its lists."""
+    def probe(self) -> None:
+        """Reads no row, but fails or waits whenever reading a history would."""
         with self.database.reading() as connection:
-            return set(connection.scalars(sa.select(kafka_uses)))
+            for table in (users, events):
+                connection.execute(sa.select(table.c.user_id).limit(0))
 
-    def note_kafka_use(self, name: str) -> None:
-        insert = self.database.dialect.insert(kafka_uses).values(name=name)
+    def consumer_groups(self) -> set[str]:
+        """Returns the groups that have consumed events for this database."""
+        with self.database.reading() as connection:
+            return set(connection.scalars(sa.select(consumer_groups)))
+
+    def add_consumer_group(self, name: str) -> None:
+        insert = self.database.dialect.insert(consumer_groups).values(name=name)
         self.database.write(insert.on_conflict_do_nothing())

@@ -4,7 +4,7 @@ import sqlalchemy as sa
 
 from schemas.event import EventType
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 metadata = sa.MetaData()
 _Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
@@ -23,13 +23,15 @@ users = sa.Table(
     sa.Column("revision", sa.BigInteger, nullable=False),  # one more for each event or other change
     sa.Column("attributes", sa.Text),  # JSON
     sa.Column("forgotten_ms", sa.BigInteger),  # of one who came back after an erasure
+    sa.Column("position", sa.Text),  # JSON: where in Kafka the attributes came from
 )
 
 events = sa.Table(
     "events",
     metadata,
     sa.Column("id", _Serial, primary_key=True),  # the order of arrival
-    sa.Column("timestamp", sa.BigInteger, nullable=False),
+    sa.Column("timestamp", sa.BigInteger, nullable=False),  # never later than its arrival
+    sa.Column("dated_ms", sa.BigInteger),  # the event's own time, if that was later
     sa.Column("watch_ms", sa.Integer),
     sa.Column("duration_ms", sa.Integer),
     sa.Column("type", sa.SmallInteger, nullable=False),
@@ -54,6 +56,7 @@ items = sa.Table(
     sa.Column("revision", sa.BigInteger, nullable=False),  # the catalogue's, at its last change
     sa.Column("record", sa.Text),  # JSON
     sa.Column("blocked", sa.Boolean),  # true or null
+    sa.Column("position", sa.Text),  # JSON: where in Kafka the record came from
     sa.Index("items_changes", "revision", "item_id"),
 )
 
@@ -67,6 +70,9 @@ forgotten = sa.Table(
     sa.Column("sequence", sa.BigInteger, nullable=False),
     sa.Column("revision", sa.BigInteger, nullable=False),
     sa.Column("pending", _Id),  # the id itself, until its tombstones are in Kafka
+    sa.Column("published_to", sa.Text),  # JSON: the topics that have them already
+    sa.Column("dated_ahead", sa.Text),  # JSON: hashes of the events dated after `until_ms`
+    sa.Column("position", sa.Text),  # JSON: that of the erased profile
     sa.Index("forgotten_erasure", "erasure"),
     sa.Index("forgotten_pending", "at_ms", sqlite_where=IS_PENDING, postgresql_where=IS_PENDING),
 )
@@ -79,7 +85,34 @@ counters = sa.Table(  # one row
     sa.Column("expired_ms", sa.BigInteger, nullable=False),
 )
 
-kafka_uses = sa.Table("kafka_uses", metadata, sa.Column("name", _Id, primary_key=True))
+consumer_groups = sa.Table("consumer_groups", metadata, sa.Column("name", _Id, primary_key=True))
+
+user_topics = sa.Table(  # those that are keyed by user, and so need tombstones after an erasure
+    "user_topics",
+    metadata,
+    sa.Column("topic", _Id, primary_key=True),
+    sa.Column("holds_lists", sa.Boolean, nullable=False),  # or else profiles
+)
+
+unchecked_lists = sa.Table(
+    "unchecked_lists",
+    metadata,
+    sa.Column("owner", _Id, nullable=False),
+    sa.Column("topic", _Id, nullable=False),
+    sa.Column("producer_id", sa.BigInteger, nullable=False),
+    sa.Column("epoch", sa.Integer, nullable=False),
+    sa.Column("at_ms", sa.BigInteger, nullable=False),
+    sa.Column("user_ids", sa.Text),  # JSON; null in a row that only remembers a used epoch
+    sa.Index("unchecked_lists_producer", "producer_id"),
+)
+
+skipped_names = sa.Table(
+    "skipped_names",
+    metadata,
+    sa.Column("name", _Id, primary_key=True),
+    sa.Column("records", sa.BigInteger, nullable=False),
+    sa.Column("last_ms", sa.BigInteger, nullable=False),
+)
 
 models = sa.Table(
     "models",

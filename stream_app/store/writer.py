@@ -1,17 +1,20 @@
 """Writes events exactly once, and never those of a user from before they were forgotten."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
-from schemas.event import Event
+from schemas.event import Event, EventType
 from stream_app.store.database import Database
 from stream_app.store.dialects import fields_of, rows_parameter
-from stream_app.store.erasure import Erasures
+from stream_app.store.erasure import Erasures, Marker
 from stream_app.store.tables import GIVEN_ID, events, users
+from stream_app.store.unchecked import Sender, UncheckedLists
+
+_Key = tuple[str, str]  # the user and the event's identity
 
 
 class _Row(msgspec.Struct, gc=False):
@@ -22,6 +25,7 @@ class _Row(msgspec.Struct, gc=False):
     timestamp: int
     watch_ms: int | None
     duration_ms: int | None
+    dated_ms: int | None
 
 
 class _Raise(msgspec.Struct, gc=False):
@@ -32,14 +36,20 @@ class _Raise(msgspec.Struct, gc=False):
 
 
 class Appended(NamedTuple):
-    stored: list[Event]  # without the repeats
+    stored: list[Event]  # without the repeats, and with the times that they count at
     revisions: dict[str, int]  # of every user in the batch, after it
-    forgotten_ms: dict[str, int]  # of its users who were once forgotten
+    due: list[str]  # the users who are owed a list
+
+
+class _Raised(NamedTuple):
+    revisions: dict[str, int]
+    returned: list[str]  # those who came back after an erasure
+    now_ms: int
 
 
 class EventWriter:
-    def __init__(self, database: Database, erasures: Erasures) -> None:
-        self._database, self._erasures = database, erasures
+    def __init__(self, database: Database, erasures: Erasures, unchecked: UncheckedLists) -> None:
+        self._database, self._erasures, self._unchecked = database, erasures, unchecked
         dialect = database.dialect
         counters = fields_of(users, *_Raise.__struct_fields__)
         insert = dialect.insert(users).from_select(list(counters), dialect.select_rows(counters))
@@ -47,7 +57,7 @@ class EventWriter:
         since = sa.func.coalesce(insert.excluded.forgotten_ms, users.c.forgotten_ms)
         self._raise_users = insert.on_conflict_do_update(
             index_elements=[users.c.user_id], set_=raised | {"forgotten_ms": since}
-        ).returning(users.c.user_id, users.c.revision, users.c.forgotten_ms)
+        ).returning(users.c.user_id, users.c.revision, users.c.forgotten_ms, dialect.now_ms)
         fields = fields_of(events, *_Row.__struct_fields__)
         self._insert_events = (
             dialect.insert(events)
@@ -58,70 +68,106 @@ class EventWriter:
         )
         self._delete_users = users.delete().where(dialect.among_rows(users.c.user_id))
 
-    def append(self, batch: Iterable[Event]) -> Appended:
-        """Stores the events that are new, and raises their users' counters, in one transaction."""
-        distinct: dict[tuple[str, str], Event] = {}
+    def append(self, batch: Iterable[Event], sender: Sender | None = None) -> Appended:
+        """Stores the events that are new, and raises their users' counters, in one transaction.
+
+        The same transaction notes the users whose lists the `sender` is about to publish.
+        """
+        distinct: dict[_Key, Event] = {}
         for event in batch:
-            identity = event.natural_key if event.event_id is None else GIVEN_ID + event.event_id
+            has_own_id = event.event_id is not None and event.type is not EventType.REFRESH
+            identity = f"{GIVEN_ID}{event.event_id}" if has_own_id else event.natural_key
             distinct.setdefault((event.user_id, identity), event)
         if not distinct:
-            return Appended([], {}, {})
-        counts = Counter(user_id for user_id, _ in distinct)
-        result = Appended([], {}, {})
+            return Appended([], {}, [])
         with self._database.writing() as connection:
-            # Raising the users first locks them, in one order, so writers never deadlock.
-            self._raise(connection, counts, result)
-            created = [
-                each for each, revision in result.revisions.items() if revision == counts[each]
-            ]
-            returning = self._resume(connection, created, result)
-            rows = [
-                _Row(user_id, identity, e.item_id, e.type, e.timestamp, e.watch_ms, e.duration_ms)
-                for (user_id, identity), e in distinct.items()
-                if e.timestamp > result.forgotten_ms.get(user_id, -1)
-            ]
-            inserted = connection.execute(self._insert_events, rows_parameter(rows))
-            # PostgreSQL knows the count at once, which spares us reading the rows.
-            if inserted.rowcount != len(distinct) and (
-                unstored := distinct.keys() - map(tuple, inserted.all())
-            ):
-                taken_back = Counter(user_id for user_id, _ in unstored)
-                self._raise(
-                    connection, {each: -count for each, count in taken_back.items()}, result
-                )
-                for key in unstored:
-                    del distinct[key]
-                if gone := [each for each in returning if taken_back[each] == counts[each]]:
-                    connection.execute(self._delete_users, rows_parameter(gone))
-                    result.revisions.update(dict.fromkeys(gone, 0))
-            inserted.close()
-        result.stored.extend(distinct.values())
-        return result
+            appended = self._append(connection, distinct)
+            if sender:
+                self._unchecked.add(connection, sender, appended.due)
+        return appended
 
-    def _resume(self, connection: sa.Connection, created: list[str], result: Appended) -> list[str]:
-        """Those of the new rows' users who were forgotten. Their counters go on, and never fall."""
-        markers = self._erasures.markers(connection, created)
-        rows = [
-            _Raise(each, sequence, revision, until)
-            for each, (until, sequence, revision) in markers.items()
+    def _append(self, connection: sa.Connection, distinct: dict[_Key, Event]) -> Appended:
+        # 1. Raise the users as if every event were new. That locks them, always in one order,
+        #    so writers never deadlock.
+        assumed = Counter(user_id for user_id, _ in distinct)
+        revisions, returned, now_ms = self._raise(connection, _raises(assumed))
+        created = {each for each, revision in revisions.items() if revision == assumed[each]}
+
+        # 2. Leave out what is from before an erasure. A user who returns counts on from there.
+        markers = self._erasures.markers(connection, [*created, *returned])
+        admitted = _not_erased(distinct, markers, now_ms) if markers else distinct
+        resumed = [
+            _Raise(user_id, marker.sequence, marker.revision, marker.until_ms)
+            for user_id, marker in markers.items()
+            if user_id in created
         ]
-        if rows:
-            self._execute(connection, rows, result)
-        return list(markers)
+        revisions |= self._raise(connection, resumed).revisions
 
-    def _raise(
-        self, connection: sa.Connection, counts: Mapping[str, int], result: Appended
-    ) -> None:
-        self._execute(
-            connection,
-            [_Raise(each, counts[each], counts[each]) for each in sorted(counts)],
-            result,
-        )
+        # 3. Insert the events, and take back what was assumed of those that are not new.
+        stored = self._insert(connection, admitted, now_ms)
+        if len(stored) < len(distinct):
+            written = Counter(event.user_id for event in stored)
+            excess = {user_id: -count for user_id, count in (assumed - written).items()}
+            revisions |= self._raise(connection, _raises(excess)).revisions
+            if empty := list(created - written.keys()):
+                connection.execute(self._delete_users, rows_parameter(empty))
+                revisions |= dict.fromkeys(empty, 0)
 
-    def _execute(self, connection: sa.Connection, rows: list[_Raise], result: Appended) -> None:
-        for user_id, revision, forgotten_ms in connection.execute(
-            self._raise_users, rows_parameter(rows)
-        ).all():
-            result.revisions[user_id] = revision
-            if forgotten_ms is not None:
-                result.forgotten_ms[user_id] = forgotten_ms
+        # A repeat publishes too, which completes a batch that is replayed after a crash.
+        due = {e.user_id: None for e in admitted.values() if e.type is not EventType.IMPRESSION}
+        return Appended(stored, revisions, list(due))
+
+    def _insert(
+        self, connection: sa.Connection, admitted: Mapping[_Key, Event], now_ms: int
+    ) -> list[Event]:
+        """Returns the events that were new."""
+        rows, counted = [], {}
+        for key, event in admitted.items():
+            if event.type is EventType.REFRESH:
+                continue
+            dated_ms = None
+            if event.arrived_ms or event.timestamp > now_ms:
+                dated_ms = event.timestamp
+                event = msgspec.structs.replace(event, timestamp=event.counted_time(now_ms))
+            counted[key] = event
+            rows.append(
+                _Row(
+                    event.user_id,
+                    key[1],
+                    event.item_id,
+                    event.type,
+                    event.timestamp,
+                    event.watch_ms,
+                    event.duration_ms,
+                    dated_ms,
+                )
+            )
+        with connection.execute(self._insert_events, rows_parameter(rows)) as inserted:
+            # PostgreSQL knows the count at once, which spares us reading the rows.
+            if inserted.rowcount == len(rows):
+                return list(counted.values())
+            new = set(map(tuple, inserted.all()))
+        return [event for key, event in counted.items() if key in new]
+
+    def _raise(self, connection: sa.Connection, rows: Sequence[_Raise]) -> _Raised:
+        if not rows:
+            return _Raised({}, [], 0)
+        found = connection.execute(self._raise_users, rows_parameter(rows)).all()
+        user_ids, revisions, forgotten_ms, times = zip(*found, strict=True)
+        returned = [user_id for user_id, since in zip(user_ids, forgotten_ms, strict=True) if since]
+        return _Raised(dict(zip(user_ids, revisions, strict=True)), returned, max(times))
+
+
+def _raises(counts: Mapping[str, int]) -> list[_Raise]:
+    return [_Raise(user_id, counts[user_id], counts[user_id]) for user_id in sorted(counts)]
+
+
+def _not_erased(
+    distinct: Mapping[_Key, Event], markers: Mapping[str, Marker], now_ms: int
+) -> dict[_Key, Event]:
+    return {
+        key: event
+        for key, event in distinct.items()
+        if event.user_id not in markers
+        or not markers[event.user_id].covers(*key, event.counted_time(now_ms))
+    }

@@ -11,7 +11,7 @@ from engine.arrays import Flags
 from engine.config import Config, configure
 from engine.evaluation import gate
 from engine.evaluation.split import Split
-from engine.runtime.bundle import Bundle
+from engine.runtime.bundle import Bundle, BundleError
 from engine.runtime.export import TrainedModel
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
@@ -21,8 +21,8 @@ from engine.training.warm_start import UnlikeParentError, warm_start
 from schemas.errors import StreamrecError
 from schemas.fields import wall_clock_ms
 from stream_app.failures import explain
+from stream_app.operations.rollout import Rollout, prune
 from stream_app.plan import Plan
-from stream_app.promotion import Rollout, prune
 from stream_app.serving import MEGABYTE, replay_recommender
 from stream_app.settings import Settings
 from stream_app.store.deployment import Deployment
@@ -79,7 +79,13 @@ class Trainer:
         plan = _changeable(stores.deployments.current())
         active = stores.registry.version(plan.version) if plan.version else None
         last = stores.events.last_arrival()
+        inherited: str | Config = active.manifest.facts.requested if active else "default"
+        config = configure(options.preset or inherited, options.overrides)
+        parent = self._load_active(active) if active else None
+        if not parent:  # one whose bundle is lost is replaced at once
+            active = None
         self._require_new_events(active, last)
+        stores.bundles.require_writable()
 
         caps = Caps(options.max_age_days, options.max_events, options.max_users)
         whole, arrivals = read_capped_log(stores, self.progress, last, caps)
@@ -88,11 +94,10 @@ class Trainer:
             raise _NotNowError(
                 f"the gate needs {gate.MIN_TARGETS} new steps by users from one item to another"
             )
-        parent = stores.bundles.load(active.number) if active else None
 
         with TemporaryDirectory() as scratch:
             folder = Path(scratch)
-            model, warm = self._candidate(split, known[split.is_training_row], parent)
+            model, warm = self._candidate(split, known[split.is_training_row], parent, config)
             bundle = exported(model, folder, self.progress)
             rival = self._recommender(parent) if parent else None
             verdict = gate.judge(split, self._recommender(bundle), rival, self.progress)
@@ -111,6 +116,14 @@ class Trainer:
             return Outcome("rejected", verdict.reason, version)
         return self._promote(version, plan, verdict.reason)
 
+    def _load_active(self, active: Version) -> Bundle | None:
+        """Returns None if its files are missing or damaged. An outage of the store raises."""
+        try:
+            return self.stores.bundles.load(active.number)
+        except BundleError as cause:
+            log.warning("training afresh", cause=str(cause))
+            return None
+
     def _require_new_events(self, active: Version | None, last: int) -> None:
         """Since the active model, or since a rejected candidate, which would only be made again."""
         versions = self.stores.registry.versions()
@@ -121,12 +134,10 @@ class Trainer:
             raise _NotNowError(f"{new:,} new events, and it takes {wanted:,}")
 
     def _candidate(
-        self, split: Split, known: Flags, parent: Bundle | None
+        self, split: Split, known: Flags, parent: Bundle | None, config: Config
     ) -> tuple[TrainedModel, bool]:
         """And whether it was warm-started."""
         options, now_ms = self.settings.trainer, wall_clock_ms()
-        inherited: str | Config = parent.manifest.facts.requested if parent else "default"
-        config = configure(options.preset or inherited, options.overrides)
         if parent and options.warm_start and known.mean() > _WARM_START_ABOVE:
             try:
                 return warm_start(

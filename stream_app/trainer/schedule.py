@@ -6,13 +6,15 @@ from datetime import UTC, datetime
 import structlog
 from cronsim import CronSim
 
-from stream_app.failures import explain
+from stream_app.failures import explain, is_database_failure
+from stream_app.live.health import Health
 from stream_app.settings.sections import TrainerSettings
 from stream_app.store.lease import Run
 from stream_app.trainer.run import Trainer
 
 log = structlog.get_logger(__name__)
 
+PART = "trainer"
 _POLL_SECONDS = 5.0
 _PAUSE_AFTER_FAILURE_SECONDS = 5.0
 
@@ -28,12 +30,14 @@ def next_start(options: TrainerSettings, last: Run | None, idle_since: float) ->
     return started + options.interval.total_seconds() if started else 0
 
 
-def run_forever(trainer: Trainer) -> None:
+def run_forever(trainer: Trainer, health: Health) -> None:
     """A failed run is logged, and the schedule goes on."""
     since, announced = time.time(), None
     while True:
+        health.progress(PART)
         try:
             last = trainer.stores.lease.last_run()
+            health.recovered(PART)
             start = next_start(trainer.settings.trainer, last, since)
             if (wait := start - time.time()) > 0 and start != announced:
                 announced = start
@@ -43,6 +47,9 @@ def run_forever(trainer: Trainer) -> None:
             else:
                 log.info("run", **trainer.run()._asdict())
         except Exception as error:
-            cause = explain(error)
-            log.error("run failed", cause=cause, exc_info=cause is None)
+            if is_database_failure(error):
+                health.failed(PART, error)
+            else:
+                cause = explain(error)
+                log.error("run failed", cause=cause, exc_info=cause is None)
             time.sleep(_PAUSE_AFTER_FAILURE_SECONDS)

@@ -1,7 +1,6 @@
 """`streamrec serve`: lists over HTTP, and the console."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 
 import msgspec
 from aiohttp import web
@@ -9,17 +8,22 @@ from aiohttp.typedefs import Handler
 
 from schemas.errors import InvalidRecordError
 from stream_app.failures import OutageError, explain, is_outage
+from stream_app.live.context import Context
 from stream_app.live.health import Health
-from stream_app.live.process import following
+from stream_app.live.process import run_following
+from stream_app.live.timers import run_timers
 from stream_app.serving import usual_ask
 from stream_app.settings import Settings
+from stream_app.tasks import first_to_end
 from stream_app.web import openapi
 from stream_app.web.access import Access
 from stream_app.web.batcher import Batcher
 from stream_app.web.console import PAGE_ROUTES, ConsoleData
-from stream_app.web.probes import probe_routes, serving
+from stream_app.web.probes import probe_routes
 from stream_app.web.query import ask_of, user_of
+from stream_app.web.server import listening
 
+ANSWER_SECONDS = 10
 _encode = msgspec.json.Encoder().encode
 _HEADERS = {"Cache-Control": "no-store", "X-Content-Type-Options": "nosniff"}
 
@@ -48,31 +52,30 @@ class Api:
             *PAGE_ROUTES,
             *probe_routes(self._health),
         ]
-        async with (
-            serving(self._settings, routes, self._guarded),
-            following(self._settings, self._health, "api") as (context, follower),
-        ):
-            batcher = Batcher(context)
-            self._parts = (batcher, ConsoleData(context.stores, batcher))
-            self._health.started = True
+        settings = self._settings
+        async with listening(settings.http_host, settings.http_port, routes, self._guarded):
+            await run_following(settings, self._health, "api", self._answer)
 
-            async def beat() -> None:
-                await context.between_batches(self._health.progress)
+    async def _answer(self, context: Context) -> None:
+        batcher = Batcher(context)
+        self._parts = (batcher, ConsoleData(context.stores, batcher))
+        self._health.started = True
 
-            timers = follower.timers() | {beat: 1}
-            await asyncio.gather(batcher.run(), *(self._repeat(*each) for each in timers.items()))
+        async def beat() -> None:
+            await context.between_batches(self._health.progress, "scoring")
 
-    async def _repeat(self, timer: Callable[[], Awaitable[None]], seconds: float) -> None:
-        while True:
-            await self._health.patiently(timer.__name__, timer)
-            await asyncio.sleep(seconds)
+        await first_to_end(batcher.run(), run_timers(self._health, {beat: 1}))
 
     @web.middleware
     async def _guarded(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if refusal := self._access.refusal(request):
             return _json(openapi.Failure(refusal[1]), refusal[0])
         try:
-            return await handler(request)
+            async with asyncio.timeout(ANSWER_SECONDS):
+                return await handler(request)
+        except TimeoutError:
+            cause = self._health.why_not_ready() or "the server is overloaded"
+            return _json(openapi.Failure(f"no answer within {ANSWER_SECONDS} s: {cause}"), 503)
         except InvalidRecordError as error:
             return _json(openapi.Failure(str(error)), 400)
         except Exception as error:

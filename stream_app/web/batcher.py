@@ -1,9 +1,9 @@
-"""Scores the requests that are waiting as one batch."""
+"""Scores the requests that are waiting as one batch, and none whose client has left."""
 
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from engine.serving.policy import Ask
@@ -15,64 +15,84 @@ from stream_app.live.context import Context
 
 MAX_WAITING = 4096
 _AT_ONCE = 256
+_USUAL_ITEMS = 40  # a list of up to so many items counts as one
 
 
 class _Request(NamedTuple):
     user_id: str
     ask: Ask
     arrived: float
-    answer: asyncio.Future[Recommendation]
+    answer: asyncio.Future[Recommendation]  # cancelled when the client leaves
 
 
 class Batcher:
     """Its caches only save work: each request reads its user's revision from the database."""
 
     def __init__(self, context: Context) -> None:
-        self._context, self._waiting = context, asyncio.Queue[_Request](MAX_WAITING)
+        self._context = context
+        self._waiting: dict[asyncio.Future[Recommendation], _Request] = {}
+        self._has_work = asyncio.Event()
 
     async def recommend(self, user_id: str, ask: Ask) -> Recommendation:
-        if self._waiting.full():
+        if len(self._waiting) >= MAX_WAITING:
             raise OutageError(f"over {MAX_WAITING} requests are waiting")
-        self._waiting.put_nowait(
-            request := _Request(user_id, ask, time.monotonic(), asyncio.Future())
-        )
-        return await request.answer
+        request = _Request(user_id, ask, time.monotonic(), asyncio.Future())
+        self._waiting[request.answer] = request
+        self._has_work.set()
+        try:
+            return await request.answer
+        finally:
+            del self._waiting[request.answer]
 
     async def run(self) -> None:
         while True:
-            batch = [await self._waiting.get()]
-            batch += (
-                self._waiting.get_nowait() for _ in range(min(_AT_ONCE, self._waiting.qsize()))
-            )
-            try:
-                lists, lookups = await self._context.between_batches(self._score, batch)
-            except Exception as error:  # each caller gets it, and the next batch may work
-                for request in batch:
-                    if not request.answer.done():
-                        request.answer.set_exception(error)
-                continue
-            for request in batch:
-                if not request.answer.done():
-                    request.answer.set_result(lists[request.user_id, request.ask])
-                    metrics.LISTS.labels(request.answer.result().strategy).inc()
-            waited = time.monotonic() - batch[0].arrived
-            metrics.LATENCY.observe(waited)
-            self._context.activity.add(
-                BatchSummary(len(batch), len(batch), 1000 * waited, *lookups)
-            )
+            await self._has_work.wait()
+            if batch := self._next_batch():
+                await self._answer(batch)
+            else:
+                self._has_work.clear()
+
+    def _next_batch(self) -> list[_Request]:
+        """Returns the oldest requests. Costly ones make a small batch, so that none runs long."""
+        batch, cost = [], 0
+        for request in self._waiting.values():
+            if not request.answer.done():
+                batch.append(request)
+                cost += 1 + request.ask.k // _USUAL_ITEMS + request.ask.queue
+                if cost >= _AT_ONCE:
+                    break
+        return batch
+
+    async def _answer(self, batch: list[_Request]) -> None:
+        try:
+            lists, lookups = await self._context.between_batches(self._score, batch)
+        except Exception as error:  # each caller gets it, and the next batch may work
+            for request in _unanswered(batch):
+                request.answer.set_exception(error)
+            return
+        for request in _unanswered(batch):
+            request.answer.set_result(answer := lists[request.user_id, request.ask])
+            metrics.LISTS.labels(answer.strategy).inc()
+        waited = time.monotonic() - batch[0].arrived
+        metrics.LATENCY.observe(waited)
+        self._context.activity.add(BatchSummary(len(batch), len(batch), 1000 * waited, *lookups))
 
     def _score(
         self, batch: Sequence[_Request]
     ) -> tuple[dict[tuple[str, Ask], Recommendation], tuple[int, int]]:
         context = self._context
-        lists: dict[tuple[str, Ask], Recommendation] = {}
-        context.histories.follow(
-            [], context.stores.events.revisions({each.user_id for each in batch})
-        )
-        users_asking: dict[Ask, dict[str, None]] = defaultdict(dict)
+        revisions = context.stores.events.revisions({each.user_id for each in batch})
+        context.histories.follow([], revisions)
+        by_ask: dict[Ask, list[_Request]] = defaultdict(list)
         for request in batch:
-            users_asking[request.ask][request.user_id] = None
-        for ask, user_ids in users_asking.items():
-            served = context.recommender.recommend(context.histories.get(list(user_ids)), ask)
+            by_ask[request.ask].append(request)
+        lists: dict[tuple[str, Ask], Recommendation] = {}
+        for ask, requests in by_ask.items():
+            user_ids = list(dict.fromkeys(each.user_id for each in _unanswered(requests)))
+            served = context.recommender.recommend(context.histories.get(user_ids), ask)
             lists |= {(each.user_id, ask): each for each in served}
         return lists, context.take_lookups()
+
+
+def _unanswered(requests: Iterable[_Request]) -> Iterator[_Request]:
+    return (request for request in requests if not request.answer.done())

@@ -1,8 +1,9 @@
 """The blocking part of a batch. One thread runs all of it, and swaps models in between."""
 
+import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from aiokafka import ConsumerRecord
 
@@ -12,112 +13,90 @@ from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder
-from stream_app.kafka.publisher import Record, dead_letter_record, list_record, tombstone
+from stream_app.kafka.records import Record, dead_letter_record
 from stream_app.live import metrics
 from stream_app.live.context import Context
+from stream_app.live.list_publisher import Lists
 from stream_app.serving import usual_ask
+from stream_app.store.unchecked import Sender
 
 _USERS_AT_ONCE = 512  # bounds the histories that are in memory beyond the budget
+_HEAVY_USERS_SHARE = 0.1  # of the worker's time
 
 
-@dataclass
-class Output:
-    lists: list[Record] = field(default_factory=list)  # and tombstones
-    dead_letters: list[Record] = field(default_factory=list)
-    strategies: Counter[str] = field(default_factory=Counter)
-    lookups: tuple[int, int] = (0, 0)
+class Refused(NamedTuple):
+    dead_letters: list[Record]
+    skipped: Counter[str]  # the names of the records that the mapping makes no event of
+
+
+class Output(NamedTuple):
+    lists: Lists
+    refused: Refused
+    lookups: tuple[int, int]  # the cache's hits and misses
 
 
 class BatchProcessor:
     def __init__(self, context: Context, decoder: Decoder) -> None:
         self._context, self._decoder, self._ask = context, decoder, usual_ask(context.settings)
         self._store, self._histories = context.stores.events, context.histories
-        self.unchecked: dict[str, int] = {}  # the revision that each user's last record reflects
-        self.deferred: set[str] = set()  # users whose lists cost too much to make for every batch
+        self._heavy_users_turn = 0.0
 
-    def process(self, records: Iterable[ConsumerRecord]) -> Output:
-        output = Output()
-        events = self._decode(records, output)
-        storable = [event for event in events if event.type is not EventType.REFRESH]
-        stored, revisions, forgotten_ms = self._store.append(storable)
-        # A repeat publishes too, which completes a batch that is replayed after a crash.
-        newest = {e.user_id: e.timestamp for e in events if e.type is not EventType.IMPRESSION}
-        if refreshing := [user_id for user_id in newest if user_id not in revisions]:
-            revisions |= self._store.revisions(refreshing)
-            forgotten_ms |= self._forgotten_among(revisions, refreshing)
+    def process(self, records: Iterable[ConsumerRecord], sender: Sender) -> Output:
+        events, refused = self._decode(records)
+        stored, revisions, due = self._store.append(events, sender)
         self._histories.follow(stored, revisions)
         self._context.quality.judge(stored, self._histories.peek)
-        erased = {
-            user_id
-            for user_id, until_ms in forgotten_ms.items()
-            if not revisions[user_id] and newest.get(user_id, 0) <= until_ms
-        }
-        self._erase([user_id for user_id in newest if user_id in erased], output)
-        self._histories.drop(erased)
-        self._score([user_id for user_id in newest if user_id not in erased], revisions, output)
-        self._histories.trim()
+        lists = self._lists({user_id: revisions[user_id] for user_id in due})
+        _count(events, stored)
+        return Output(lists, refused, self._context.take_lookups())
 
-        metrics.REPEATS.inc(len(storable) - len(stored))
-        for kind, count in Counter(event.type for event in stored).items():
-            metrics.EVENTS.labels(kind.label).inc(count)
-        return output
-
-    def corrections(self) -> Output:
-        """For the users whom anyone changed while their lists were on their way."""
-        output, published = Output(), self.unchecked
-        current = self._store.revisions(published)
-        moved = {each: current[each] for each in published if current[each] != published[each]}
-        self.unchecked = {each: published[each] for each in moved}
-        self._histories.follow([], moved)
-        erased = self._forgotten_among(moved, list(moved))
-        self._erase(list(erased), output)
-        self._lists([user_id for user_id in moved if user_id not in erased], output)
-        return output
-
-    def deferred_lists(self) -> Output:
-        output, user_ids = Output(), sorted(self.deferred)
-        revisions = self._store.revisions(user_ids)
+    def current_lists(self, revisions: Mapping[str, int]) -> Lists:
+        """Makes lists outside a batch. Only here do users with a huge history get theirs."""
         self._histories.follow([], revisions)
-        for user_id in filter(revisions.get, user_ids):  # not one who was forgotten meanwhile
-            self._lists([user_id], output)
-        self.deferred.clear()
-        return output
+        lists, started = self._lists(revisions), time.monotonic()
+        if started >= self._heavy_users_turn:
+            for user_id in _heavy_users(revisions):
+                self._score([user_id], lists)
+                lists.revisions[user_id] = revisions[user_id]
+            self._heavy_users_turn = started + (time.monotonic() - started) / _HEAVY_USERS_SHARE
+        return lists
 
-    def _decode(self, records: Iterable[ConsumerRecord], output: Output) -> list[Event]:
-        events, decode, now_ms = [], self._decoder.event, wall_clock_ms()
+    def _decode(self, records: Iterable[ConsumerRecord]) -> tuple[list[Event], Refused]:
+        events, refused = [], Refused([], Counter())
+        decode, now_ms = self._decoder.event, wall_clock_ms()
         for record in records:
             try:
                 events.append(decode(record.topic, record.value, record.timestamp, now_ms))
             except InvalidRecordError as cause:
-                output.dead_letters.append(dead_letter_record(record, cause))
-            except SkippedError:
-                metrics.SKIPPED.inc()
-        return events
+                refused.dead_letters.append(dead_letter_record(record, cause))
+            except SkippedError as name:
+                refused.skipped[str(name)] += 1
+        return events, refused
 
-    def _forgotten_among(self, revisions: Mapping[str, int], user_ids: list[str]) -> dict[str, int]:
-        markers = self._context.stores.erasures.of(
-            [each for each in user_ids if not revisions[each]]
-        )
-        return {user_id: marker.until_ms for user_id, marker in markers.items()}
-
-    def _erase(self, user_ids: Sequence[str], output: Output) -> None:
-        """Also in a replay, since the attempt before it may have published a list."""
-        output.lists += map(tombstone, user_ids)
-        self.unchecked |= dict.fromkeys(user_ids, 0)
-        self._histories.drop(user_ids)
-
-    def _score(self, user_ids: list[str], revisions: Mapping[str, int], output: Output) -> None:
-        if heavy := {each for each in user_ids if revisions[each] > limits.MAX_HISTORY_EVENTS}:
-            self.deferred |= heavy
-            user_ids = [user_id for user_id in user_ids if user_id not in heavy]
-        self._lists(user_ids, output)
-
-    def _lists(self, user_ids: Sequence[str], output: Output) -> None:
+    def _lists(self, revisions: Mapping[str, int]) -> Lists:
+        lists, heavy = Lists(dict(revisions)), _heavy_users(revisions)
+        lists.postpone(heavy)
+        user_ids = [user_id for user_id in revisions if user_id not in heavy]
         for start in range(0, len(user_ids), _USERS_AT_ONCE):
-            histories = self._histories.get(user_ids[start : start + _USERS_AT_ONCE])
-            lists = self._context.recommender.recommend(histories, self._ask)
-            self._context.quality.note(histories, lists)
-            output.lists += map(list_record, lists)
-            output.strategies.update(each.strategy for each in lists)
-            self.unchecked |= {history.user_id: history.revision for history in histories}
-        output.lookups = self._context.take_lookups()
+            self._score(user_ids[start : start + _USERS_AT_ONCE], lists)
+        self._histories.trim()
+        return lists
+
+    def _score(self, user_ids: Sequence[str], lists: Lists) -> None:
+        histories = self._histories.get(user_ids)
+        recommendations = self._context.recommender.recommend(histories, self._ask)
+        self._context.quality.note(histories, recommendations)
+        lists.add(recommendations)
+
+
+def _heavy_users(revisions: Mapping[str, int]) -> set[str]:
+    """Returns the users whose lists cost too much to make for every batch."""
+    return {each for each, revision in revisions.items() if revision > limits.MAX_HISTORY_EVENTS}
+
+
+def _count(events: Sequence[Event], stored: Sequence[Event]) -> None:
+    if len(stored) < len(events):
+        storable = sum(event.type is not EventType.REFRESH for event in events)
+        metrics.REPEATS.inc(storable - len(stored))
+    for kind, count in Counter(event.type for event in stored).items():
+        metrics.EVENTS.labels(kind.label).inc(count)

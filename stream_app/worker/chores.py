@@ -5,9 +5,9 @@ import threading
 
 import structlog
 
-from stream_app.kafka.tombstones import publish_tombstones
 from stream_app.live.context import Context
-from stream_app.live.follower import Timers
+from stream_app.live.timers import Timers, run_timers
+from stream_app.operations.tombstones import publish_tombstones
 from stream_app.store.retention import claim_expiry, expire
 
 log = structlog.get_logger(__name__)
@@ -15,25 +15,29 @@ log = structlog.get_logger(__name__)
 
 class Chores:
     def __init__(self, context: Context) -> None:
-        self._settings, self._stores = context.settings, context.stores
-        self.stopping = threading.Event()
+        self._settings, self._stores, self._health = (
+            context.settings,
+            context.stores,
+            context.health,
+        )
+        self._stopping = threading.Event()
 
-    def timers(self) -> Timers:
-        keeps_all = not any(age for _, age in self._settings.retention)
-        return {self.publish_tombstones: 5} | ({} if keeps_all else {self.expire_events: 10})
+    async def run(self) -> None:
+        timers: Timers = {self.publish_tombstones: 5}
+        if any(age for _, age in self._settings.retention):
+            timers[self.expire_events] = 10
+        try:
+            await run_timers(self._health, timers)
+        finally:
+            self._stopping.set()
 
     async def publish_tombstones(self) -> None:
-        if pending := await asyncio.to_thread(self._stores.erasures.pending):
-            revisions = await asyncio.to_thread(self._stores.events.revisions, pending)
-            # One who has come back has a new list in the old one's place.
-            await publish_tombstones(
-                self._settings, [each for each in pending if not revisions[each]]
-            )
-            await asyncio.to_thread(self._stores.erasures.published, pending)
+        if overdue := await asyncio.to_thread(self._stores.tombstones.overdue):
+            await publish_tombstones(self._settings, self._stores, overdue)
 
     async def expire_events(self) -> None:
         if await asyncio.to_thread(claim_expiry, self._stores):
             deleted = await asyncio.to_thread(
-                expire, self._stores, self._settings.retention, lambda: not self.stopping.is_set()
+                expire, self._stores, self._settings.retention, lambda: not self._stopping.is_set()
             )
             log.info("expired events", **deleted)

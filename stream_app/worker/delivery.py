@@ -6,113 +6,121 @@ during a rebalance, and reads aborted transactions.
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack
-from functools import partial
-from itertools import chain
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
-from aiokafka import AIOKafkaConsumer, ConsumerRecord
-from mode import Service
+from aiokafka import ConsumerRecord
 
-from stream_app.kafka.clients import connected, new_consumer
+from stream_app.kafka.clients import open_consumer
+from stream_app.kafka.metadata import Topic
 from stream_app.kafka.offsets import Offsets
+from stream_app.kafka.poller import Poller
 from stream_app.kafka.publisher import Publisher
-from stream_app.kafka.topics import create_missing_topics
+from stream_app.kafka.topics import require_topics
 from stream_app.live.context import Context
+from stream_app.tasks import first_to_end
+from stream_app.worker.kafka_watch import watch_kafka
 
-_POLL_MS = 200
 _COMMIT_SECONDS = 1.0
-_PING_SECONDS = 2.0
-_PROVEN_SECONDS = 4.0  # without a failure, after which an idle session counts as sound
+_PROVEN_SECONDS = 2.0  # without a failure, after which an idle session counts as sound
+_DRAIN_SECONDS = 15
 
 
 class Work(Protocol):
     async def begin(self, records: list[ConsumerRecord]) -> None:
         """May return while publishing goes on."""
 
-    async def finish(self, now: bool) -> bool:
-        """Completes all that was begun. Unless it must do so `now`, it may decline."""
+    async def finish(self) -> None:
+        """Completes all that was begun."""
+
+    def abandon(self) -> None:
+        """Stops what goes on in the background."""
 
     def observe(self, partitions: int, lag: int) -> None:
-        """Told after every poll."""
+        """Is told how things stand, at least once a second."""
 
 
-class Delivery(Service):
-    """After any failure of Kafka or the database it waits, then rereads from the last commit."""
+@dataclass(frozen=True)
+class Route:
+    name: str
+    group: str
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    new_work: Callable[[Publisher, Mapping[str, Topic]], Work]
+    fetch_wait_ms: int | None = None
 
-    mundane_level = "debug"
 
-    def __init__(
-        self,
-        context: Context,
-        part: str,
-        group: str,
-        topics: Sequence[str],
-        new_work: Callable[[Publisher], Work],
-        fetch_wait_ms: int | None = None,
-    ) -> None:
-        super().__init__()
-        self._settings, self._health, self._part = context.settings, context.health, part
-        self._new_work = new_work
-        self._new_consumer = partial(
-            new_consumer, context.settings, *topics, group=group, fetch_wait_ms=fetch_wait_ms
-        )
-        self.joined, self._draining, self._in_session = asyncio.Event(), False, asyncio.Lock()
+class Delivery:
+    """After any failure of Kafka or the database it waits, then rereads from the last commit.
 
-    async def drain(self) -> None:
-        """Finishes the batches in hand, commits and leaves the group."""
-        self._draining = True
-        async with self._in_session:
-            pass
+    Each attempt is a session with clients of its own, so that no state survives a failure.
+    """
 
-    @Service.task
-    async def _deliver(self) -> None:
-        await self._health.patiently(self._part, self._session)
+    def __init__(self, context: Context, route: Route) -> None:
+        self._settings, self._health, self._route = context.settings, context.health, route
+        self.joined = asyncio.Event()
+        self._is_consuming = self._is_draining = False
+
+    async def run(self) -> None:
+        """When it is cancelled, it finishes the batches in hand, commits and leaves the group."""
+        sessions = asyncio.create_task(self._health.patiently(self._route.name, self._session))
+        try:
+            await asyncio.shield(sessions)
+        finally:
+            self._is_draining = True
+            if self._is_consuming:
+                await asyncio.wait([sessions], timeout=_DRAIN_SECONDS)
+            sessions.cancel()
+            await asyncio.gather(sessions, return_exceptions=True)
 
     async def _session(self) -> None:
-        settings = self._settings
-        async with self._in_session, AsyncExitStack() as stack:
-            if self._draining:
-                return
-            await create_missing_topics(settings)
-            # The producer closes only once its records are through, so none overtakes a later one.
-            publisher = await stack.enter_async_context(Publisher.open(settings))
-            stack.callback(asyncio.create_task(self._watch(publisher)).cancel)
-            consumer = await stack.enter_async_context(connected(self._new_consumer(), settings))
-            self.joined.set()
-            await self._consume(consumer, self._new_work(publisher))
+        route, settings = self._route, self._settings
+        if self._is_draining:
+            return
+        topics = await require_topics(settings, [*route.inputs, *route.outputs])
+        watch = watch_kafka(settings, topics, self._health, f"kafka for {route.name}")
+        await first_to_end(self._join_and_consume(topics), watch)
 
-    async def _consume(self, consumer: AIOKafkaConsumer, work: Work) -> None:
-        offsets, started = Offsets(consumer), time.monotonic()
-        committed, worked = started, False
-        while not self._draining:
-            batch = await consumer.getmany(
-                timeout_ms=_POLL_MS, max_records=self._settings.batch_size
-            )
-            if batch:
-                await work.begin(list(chain.from_iterable(batch.values())))
-                offsets.advance(batch)
-            worked, now = worked or bool(batch), time.monotonic()
-            if (not batch or now > committed + _COMMIT_SECONDS) and await work.finish(not batch):
+    async def _join_and_consume(self, topics: Mapping[str, Topic]) -> None:
+        route, settings = self._route, self._settings
+        async with (
+            Publisher.open(settings) as publisher,
+            open_consumer(
+                settings, *route.inputs, group=route.group, fetch_wait_ms=route.fetch_wait_ms
+            ) as consumer,
+        ):
+            work, offsets = route.new_work(publisher, topics), Offsets(consumer, topics)
+            self._is_consuming = True
+            self.joined.set()
+            try:
+                await self._consume(Poller(consumer, settings), work, offsets)
+            finally:
+                self._is_consuming = False
+                work.abandon()
+                offsets.abandon()
+                work.observe(0, offsets.lag())
+
+    async def _consume(self, poller: Poller, work: Work, offsets: Offsets) -> None:
+        started = committed = time.monotonic()
+        has_worked = False  # since the last commit
+        while not self._is_draining:
+            records = await poller.poll()
+            await offsets.check_assignment()
+            if records:
+                await work.begin(records)
+                has_worked = True
+            has_run_dry = has_worked and not records
+            if has_run_dry or time.monotonic() > committed + _COMMIT_SECONDS:
+                await work.finish()
                 await offsets.commit()
                 committed = time.monotonic()
-                if worked or now > started + _PROVEN_SECONDS:
-                    self._health.recovered(self._part)
-            work.observe(len(consumer.assignment()), offsets.lag())
-        await work.finish(now=True)
+                if has_worked or committed > started + _PROVEN_SECONDS:
+                    self._health.recovered(self._route.name)
+                has_worked = False
+                self._health.progress(self._route.name)
+            if not has_worked:
+                work.observe(poller.partitions(), offsets.lag())
+        await work.finish()
         await offsets.commit()
         await offsets.flush()
-
-    async def _watch(self, publisher: Publisher) -> None:
-        """aiokafka waits for a broker that is gone without a word."""
-        part = f"kafka for {self._part}"
-        try:
-            while True:
-                await asyncio.sleep(_PING_SECONDS)
-                if await publisher.reaches_kafka():
-                    self._health.recovered(part)
-                else:
-                    self._health.failed(part, f"Kafka at {self._settings.brokers} does not answer")
-        finally:
-            self._health.recovered(part)

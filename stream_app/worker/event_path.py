@@ -2,62 +2,64 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from aiokafka import ConsumerRecord
 
 from schemas.fields import wall_clock_ms
 from stream_app.kafka.publisher import Publisher
+from stream_app.kafka.records import shorten_dead_letter
 from stream_app.kafka.topics import Topics
 from stream_app.live import metrics
 from stream_app.live.activity import BatchSummary
 from stream_app.live.context import Context
+from stream_app.live.list_publisher import ListPublisher, Lists
+from stream_app.tasks import discard
 from stream_app.worker.batch import BatchProcessor, Output
+from stream_app.worker.side_work import SideWork
 
-_HEAVY_USERS_SHARE = 0.1  # of the worker's time, under load
-_RECHECKS = 3
+_CHECK_ROUNDS = 3
+_ADOPTION_SECONDS = 3.0
 
 
 class EventPath:
-    def __init__(self, context: Context, processor: BatchProcessor, publisher: Publisher) -> None:
-        self._context, self._publisher = context, publisher
-        self._topics = Topics.of(context.settings)
-        self._processor = processor
-        # What an earlier session left unchecked may have landed late, or not at all.
-        processor.unchecked = dict.fromkeys(processor.unchecked, -1)
+    def __init__(
+        self, context: Context, processor: BatchProcessor, publisher: Publisher, side_work: SideWork
+    ) -> None:
+        self._context, self._processor, self._publisher = context, processor, publisher
+        self._topics, self._side_work = Topics.of(context.settings), side_work
+        self._lists = ListPublisher(
+            context.settings, context.stores, context.name, publisher, self._current_lists
+        )
         self._publishing: asyncio.Task[None] | None = None
-        self._heavy_users_turn = 0.0
+        self._next_adoption = 0.0
 
     async def begin(self, records: list[ConsumerRecord]) -> None:
-        started = time.monotonic()
+        started, process = time.monotonic(), self._processor.process
         # (1) Store the events in one transaction, and (2) score.
-        output = await self._context.between_batches(self._processor.process, records)
+        output = await self._context.between_batches(process, records, self._lists.sender)
         # (3) Publish, while the next batch is stored and scored.
         await self._published()
         self._publishing = asyncio.create_task(self._publish(output, records, started))
 
-    async def finish(self, now: bool) -> bool:
-        context, processor, started = self._context, self._processor, time.monotonic()
-        if processor.deferred:
-            if not now and started < self._heavy_users_turn:
-                return False
-            output = await context.between_batches(processor.deferred_lists)
-            self._heavy_users_turn = started + (time.monotonic() - started) / _HEAVY_USERS_SHARE
-            await self._published()
-            await self._publish(output)
+    async def finish(self) -> None:
         await self._published()
+        if time.monotonic() >= self._next_adoption:
+            await self._lists.adopt_abandoned()
+            self._next_adoption = time.monotonic() + _ADOPTION_SECONDS
         # (4) Republish what may have landed after a newer list, since compaction keeps the last.
-        for _ in range(_RECHECKS):
-            if not processor.unchecked:
-                return True
-            await self._publish(await context.between_batches(processor.corrections))
-        return not processor.unchecked
+        await self._lists.check(_CHECK_ROUNDS)
+
+    def abandon(self) -> None:
+        discard(self._publishing)
 
     def observe(self, partitions: int, lag: int) -> None:
-        self._context.health.progress()
         self._context.activity.partitions, self._context.activity.lag = partitions, lag
         metrics.PARTITIONS.set(partitions)
         metrics.LAG.set(lag)
+
+    async def _current_lists(self, revisions: Mapping[str, int]) -> Lists:
+        return await self._context.between_batches(self._processor.current_lists, revisions)
 
     async def _published(self) -> None:
         publishing, self._publishing = self._publishing, None
@@ -65,17 +67,26 @@ class EventPath:
             await publishing
 
     async def _publish(
-        self, output: Output, records: Sequence[ConsumerRecord] = (), started: float = 0
+        self, output: Output, records: Sequence[ConsumerRecord], started: float
     ) -> None:
         """Returns when Kafka has acknowledged all of it."""
-        await self._publisher.publish(self._topics.recommendations, output.lists)
-        await self._publisher.publish(self._topics.dead_letters, output.dead_letters)
-        metrics.DEAD_LETTERS.inc(len(output.dead_letters))
-        for strategy, count in output.strategies.items():
-            metrics.LISTS.labels(strategy).inc(count)
-        if records:
-            waited_ms = max(0, wall_clock_ms() - min(record.timestamp for record in records))
-            summary = BatchSummary(len(records), len(output.lists), waited_ms, *output.lookups)
-            self._context.activity.add(summary)
-            metrics.LATENCY.observe(waited_ms / 1000)
-            metrics.BATCH_SECONDS.observe(time.monotonic() - started)
+        await self._lists.publish(output.lists)
+        if letters := output.refused.dead_letters:
+            await self._publisher.publish(self._topics.dead_letters, letters, shorten_dead_letter)
+            metrics.DEAD_LETTERS.inc(len(letters))
+        if skipped := output.refused.skipped:
+            metrics.SKIPPED.inc(skipped.total())
+            await self._side_work.count_skipped(skipped)
+        seconds = time.monotonic() - started
+        waited_ms = latency_ms(records, seconds)
+        summary = BatchSummary(len(records), len(output.lists.records), waited_ms, *output.lookups)
+        self._context.activity.add(summary)
+        metrics.LATENCY.observe(waited_ms / 1000)
+        metrics.BATCH_SECONDS.observe(seconds)
+
+
+def latency_ms(records: Sequence[ConsumerRecord], batch_seconds: float) -> float:
+    """Returns the time since the oldest record that has one, or since the batch's start."""
+    now_ms = wall_clock_ms()
+    oldest_ms = min((each.timestamp for each in records if each.timestamp > 0), default=now_ms)
+    return max(now_ms - oldest_ms, 1000 * batch_seconds)

@@ -12,54 +12,69 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
 from tests.chaos import faulty_worker
+from tests.chaos.outages import Outages
 from tests.support.servers import wait_until
 
 SESSION_TIMEOUT_MS = 3000
 SECOND_TOPIC = "more-events"
+RECOVERY_SECONDS = 30
 
 
 class Faults:
-    def __init__(self, site, kafka, postgres, load, seed):
-        self.site, self._kafka, self._postgres, self._load = site, kafka, postgres, load
+    def __init__(self, site, kafka, postgres, load, seed, outage_seconds):
+        self.site, self._load, self._outage_seconds = site, load, outage_seconds
         self._chance, self._moments = random.Random(seed), cycle(faulty_worker.MOMENTS)
-        self.workers, self.done = [], Counter()
+        self.workers, self.done, self.recoveries = [], Counter(), []
+        self._outages = Outages(site, kafka, postgres, self.workers)
 
-    def apply(self, name):
-        getattr(self, name)()
-        self.done[name] += 1
-        dead = [each for each in self.workers if each.process.poll() is not None]
-        assert not dead, f"a worker exited by itself after {name}: {dead[0].log[-3000:]}"
+    def apply(self, names):
+        """Applies one fault, or two that overlap, and times the workers' recovery.
+
+        Of two outages, the first to begin is the first to end.
+        """
+        outages = [name for name in names if hasattr(self._outages, name)]
+        with contextlib.ExitStack() as all_outages:
+            stacks = [all_outages.enter_context(contextlib.ExitStack()) for _ in outages]
+            for name, stack in zip(outages, stacks, strict=True):
+                stack.enter_context(getattr(self._outages, name)())
+                time.sleep(self._chance.random())
+            for name in names:
+                if name not in outages:
+                    getattr(self, name)()
+            time.sleep(self._chance.uniform(*self._outage_seconds) if outages else 0)
+            for stack in stacks:
+                time.sleep(self._chance.random())
+                stack.close()
+        self.done.update(names)
+        self.recoveries.append((self._recovery(names), names))
 
     def join(self):
         self.workers.append(self.site.start_worker(ready=False))
 
     def leave(self):
-        worker = self._take_one()
+        worker = self.workers.pop(0)
         assert worker.stop() == 0, worker.log[-3000:]
 
     def kill(self):
-        victim = self._take_one()
         time.sleep(self._chance.random())
-        victim.kill()
+        self.workers.pop(0).kill()
+        self.join()
+
+    def restart(self):
+        self.leave()
         self.join()
 
     def kill_between_steps(self, moment=None):
-        command = (sys.executable, "-m", faulty_worker.__name__, moment or next(self._moments))
-        worker = self.site.start_worker(ready=False, command=command)
+        worker = self._faulty(moment or next(self._moments))
         assert worker.process.wait(120) == -signal.SIGKILL, worker.log[-3000:]
 
-    def pause(self):
-        self.workers.append(worker := self._take_one())
-        worker.process.send_signal(signal.SIGSTOP)
-        time.sleep(SESSION_TIMEOUT_MS / 1000 + 2)
+    def wake_publish_and_die(self):
+        """A worker pauses with lists in hand, and is killed as soon as it has sent them."""
+        worker = self._faulty(faulty_worker.LATE_LISTS)
+        faulty_worker.wait_until_paused(worker.process)
+        time.sleep(SESSION_TIMEOUT_MS / 1000 + self._chance.uniform(*self._outage_seconds))
         worker.process.send_signal(signal.SIGCONT)
-        self._after_a_commit(worker)
-
-    def restart_broker(self):
-        self._outage(self._kafka)
-
-    def restart_database(self):
-        self._outage(self._postgres)
+        assert worker.process.wait(60) == -signal.SIGKILL, worker.log[-3000:]
 
     def add_partitions(self):
         topic = self.site.topic("events")
@@ -96,15 +111,6 @@ class Faults:
         for _ in range(count):
             self.workers.append(self.site.start_worker(ready=False, start_from="latest"))
 
-    def refuse_publishes(self):
-        self.site.configure("recommendations", "max.message.bytes", 10)
-        wait_until(
-            lambda: any("TooLarge" in each.get("/readyz")[1] for each in self.workers),
-            "a refusal",
-            120,
-        )
-        self.site.configure("recommendations", "max.message.bytes", 2**20)
-
     def import_file(self):
         with self._load.turn:
             events = [self._load.event() for _ in range(300)]
@@ -124,7 +130,7 @@ class Faults:
             "isolation.level": "read_committed",
             "log_level": 0,
         }
-        consumer = Consumer({"bootstrap.servers": self.site.settings["brokers"], **options})
+        consumer = Consumer({"bootstrap.servers": self._load.brokers, **options})
         with contextlib.closing(consumer), contextlib.suppress(KafkaException):
             known = consumer.list_topics(timeout=30).topics
             partitions = [
@@ -138,22 +144,21 @@ class Faults:
             )
         return 1
 
-    def _take_one(self):
-        self.workers[0].wait_ready()
-        return self.workers.pop(0)
+    def _faulty(self, moment):
+        command = (sys.executable, "-m", faulty_worker.__name__, moment)
+        return self.site.start_worker(ready=False, command=command)
 
-    def _after_a_commit(self, worker):
-        """A worker that wakes up may publish an outdated list, and corrects it within a second."""
-        time.sleep(2)
-        worker.wait_ready()
-
-    def _outage(self, server):
-        for worker in self.workers:
-            worker.wait_ready()
-        server.stop()
-        for worker in self.workers:
-            wait_until(lambda worker=worker: worker.get("/readyz")[0] == 503, "the outage to show")
-            assert worker.get("/healthz")[0] == 200
-        server.start()
-        for worker in self.workers:
-            worker.wait_ready()
+    def _recovery(self, names):
+        """Returns the seconds until every worker is ready and has published another list."""
+        ended = time.monotonic()
+        before = [worker.metric("streamrec_lists_total") for worker in self.workers]
+        for worker, lists in zip(self.workers, before, strict=True):
+            while (
+                worker.metric("streamrec_lists_total") <= lists or worker.get("/readyz")[0] != 200
+            ):
+                is_late = time.monotonic() > ended + 4 * RECOVERY_SECONDS
+                assert not is_late and worker.process.poll() is None, (
+                    f"after {names}: {worker.get('/readyz')} {worker.log[-3000:]}"
+                )
+                time.sleep(0.2)
+        return time.monotonic() - ended

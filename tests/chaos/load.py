@@ -12,6 +12,8 @@ from tests.chaos.verifier import TYPES, Ledger
 
 _CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 _BURST_SECONDS = 0.2
+_AHEAD_MS = 23 * 3_600_000
+SHARED_USER = "anonymous"  # never keyed, so every worker writes to it all the time
 
 
 class Load:
@@ -21,14 +23,17 @@ class Load:
         self._users = users
         self._chance = random.Random(seed)
         self._clock, self._earlier = count(1_700_000_000_000, 2), []
+        self.brokers = site.settings["brokers"]
+        self._ahead = count(time.time_ns() // 10**6 + _AHEAD_MS)
         self._options = {
-            "bootstrap.servers": site.settings["brokers"],
+            "bootstrap.servers": self.brokers,
             "log_level": 0,
             "enable.idempotence": True,
         }
         self._options |= {
             "topic.metadata.refresh.interval.ms": 1000,
             "reconnect.backoff.max.ms": 500,
+            "sticky.partitioning.linger.ms": 0,
         }
         self._producers = [Producer(self._options | {"compression.type": each}) for each in _CODECS]
         self._transactional = Producer(self._options | {"transactional.id": site.topic("load")})
@@ -39,8 +44,11 @@ class Load:
         chance, time_ms = self._chance, next(self._clock)
         if chance.random() < 0.03:
             time_ms -= 100_001  # late, and odd so that it meets no other
+        elif chance.random() < 0.002:
+            time_ms = next(self._ahead)
+        user = SHARED_USER if chance.random() < 0.03 else f"c{chance.randrange(self._users)}"
         kind = chance.choices(TYPES, [50, 30, 5, 0.2, 15])[0]
-        return f"c{chance.randrange(self._users)}", time_ms, f"t{chance.randrange(320)}", kind
+        return user, time_ms, f"t{chance.randrange(320)}", kind
 
     @staticmethod
     def message(event):
@@ -64,12 +72,6 @@ class Load:
         producer = Producer(self._options)
         for _ in range(events):
             self._send(producer, topic, self.event())
-        assert producer.flush(60) == 0
-
-    def close_partitions(self, name):
-        producer, topic = Producer(self._options), self._site.topic(name)
-        for partition in producer.list_topics(topic, 30).topics[topic].partitions:
-            producer.produce(topic, "invalid", partition=partition)
         assert producer.flush(60) == 0
 
     def _burst(self, producer, size):
@@ -104,7 +106,7 @@ class Load:
             self.ledger.streamed.add(event)
             self._earlier = [*self._earlier[-20:], event]
 
-        key = event[0] if self._chance.random() < 0.8 else None
+        key = event[0] if self._chance.random() < 0.8 and event[0] != SHARED_USER else None
         producer.produce(
             self._site.topic(topic), self.message(event), key, on_delivery=acknowledged
         )

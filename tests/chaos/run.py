@@ -1,6 +1,6 @@
 """Load, faults, and then the verifier.
 
-python -m tests.chaos.run --kills 100 --events 1000000
+python -m tests.chaos.run --faults 300 --events 1000000
 python -m tests.chaos.run --soak 30
 """
 
@@ -12,30 +12,35 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
+from statistics import median
 
 from confluent_kafka.admin import NewTopic
 
 import stream_app  # noqa: F401  It sets the environment that our libraries read on import.
-from tests.chaos.faults import SECOND_TOPIC, SESSION_TIMEOUT_MS, Faults
+from tests.chaos.faults import RECOVERY_SECONDS, SECOND_TOPIC, SESSION_TIMEOUT_MS, Faults
 from tests.chaos.load import Load
+from tests.chaos.outages import OF_KAFKA, OF_THE_DATABASE
 from tests.chaos.verifier import verify
-from tests.support.servers import Kafka, Postgres, running, wait_until
+from tests.support.servers import Kafka, Postgres, free_port, running, wait_until
 from tests.support.site import Site, new_database
 from tests.support.trained import Trained
 
-EVERY_OTHER_FAULT = """
-    expire_offsets swap pause import_file restart_database join add_partitions restart_broker leave
-    refuse_publishes recreate_topic
+# These need Kafka and the database, or a worker that gets as far as a batch.
+ALONE = """
+    swap import_file add_partitions recreate_topic wake_publish_and_die
+    kill_between_steps kill_between_steps kill_between_steps kill_between_steps kill_between_steps
 """.split()
+OF_A_WORKER = ("worker_paused", "kill", "restart")
 
 
 @contextmanager
-def installation(folder, kafka, postgres, trained, users, seed):
+def installation(folder, kafka, postgres, trained, users, seed, outage_seconds=(1, 2)):
     name = f"chaos_{secrets.token_hex(4)}"
     site = Site(
         folder,
-        brokers=kafka.address,
+        brokers=f"{kafka.address},127.0.0.1:{free_port()}",
         database_url=new_database(postgres.address, name),
         namespace=name,
         partitions=4,
@@ -51,7 +56,9 @@ def installation(folder, kafka, postgres, trained, users, seed):
         site.topic(SECOND_TOPIC)
     ].result()
     try:
-        faults = Faults(site, kafka, postgres, load := Load(site, users, seed), seed)
+        faults = Faults(
+            site, kafka, postgres, load := Load(site, users, seed), seed, outage_seconds
+        )
         for _ in range(2):
             faults.join()
         for worker in faults.workers:
@@ -74,33 +81,41 @@ def under_load(faults, load, rate, disturb, events=0):
         finally:
             finished.set()
         sending.result()
-    for topic in ("events", "items"):  # so that no partition ends in a transaction's marker
-        load.close_partitions(topic)
     wait_until(
         lambda: not faults.lag("worker", "events", SECOND_TOPIC), "the workers to catch up", 1800
     )
     wait_until(lambda: not faults.lag("catalogue", "items"), "the items")
+    unchecked = "SELECT 1 FROM unchecked_lists WHERE user_ids IS NOT NULL"
+    wait_until(lambda: not site.sql(unchecked), "the last lists to be checked")
     while faults.workers:
         faults.leave()
     where = (site.settings[name] for name in ("database_url", "brokers", "namespace"))
-    return verify(load.ledger, *where, site.json("recommend", "--all"))
+    broken, compared = verify(load.ledger, *where, site.json("recommend", "--all"))
+    if slow := [each for each in faults.recoveries if each[0] > RECOVERY_SECONDS]:
+        broken["a worker took too long to consume again"] = slow
+    return broken, compared
 
 
-def schedule(kills, rounds, seed):
-    """Kills are spread among the other faults."""
-    others, chance = EVERY_OTHER_FAULT + EVERY_OTHER_FAULT[1:] * (rounds - 1), random.Random(seed)
-    for kill in range(kills):
-        others.insert(
-            chance.randint(1, len(others)),
-            "kill" if kill % 6 == 5 or kill % 12 > 6 else "kill_between_steps",
-        )
-    return others
+def schedule(count, seed):
+    """Returns so many faults. Each round has every pair in some order, and each other fault."""
+    chance, planned = random.Random(seed), [("expire_offsets",)]
+    while sum(map(len, planned)) < count:
+        pairs = [tuple(chance.sample(each, 2)) for each in product(OF_KAFKA, OF_THE_DATABASE)]
+        pairs += product(OF_KAFKA + OF_THE_DATABASE, OF_A_WORKER)
+        alone = [(name,) for name in 2 * ALONE + [*OF_KAFKA, *OF_THE_DATABASE, *OF_A_WORKER]]
+        one_round = chance.sample(pairs + alone, len(pairs + alone))
+        third = len(one_round) // 3  # of which one has three workers
+        one_round[third : 2 * third] = [("join",), *one_round[third : 2 * third], ("leave",)]
+        planned += one_round
+    while sum(map(len, planned[:-1])) >= count:
+        planned.pop()
+    return planned
 
 
 def _soak(faults, minutes):
     started = time.monotonic()
     for minute in range(1, minutes + 1):
-        faults.apply("swap")
+        faults.apply(("swap",))
         time.sleep(max(0, started + 60 * minute - time.monotonic()))
         sizes = [
             round(each.metric("process_resident_memory_bytes") / 2**20) for each in faults.workers
@@ -110,7 +125,7 @@ def _soak(faults, minutes):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in (("kills", 100), ("events", 1_000_000), ("soak", 0), ("seed", 0)):
+    for name, default in (("faults", 300), ("events", 1_000_000), ("soak", 0), ("seed", 0)):
         parser.add_argument(f"--{name}", type=int, default=default)
     flags, started = parser.parse_args(), time.monotonic()
     with (
@@ -119,23 +134,29 @@ def main():
         running(Postgres) as postgres,
     ):
         trained = Trained(Path(name))
-        with installation(Path(name), kafka, postgres, trained, 20_000, flags.seed) as (
-            faults,
-            load,
-        ):
+        setting = (Path(name), kafka, postgres, trained, 20_000, flags.seed, (1, 20))
+        with installation(*setting) as (faults, load):
+
+            def disturb():
+                for names in schedule(flags.faults, flags.seed):
+                    faults.apply(names)
+                    print(f"{' + '.join(names)}: {faults.recoveries[-1][0]:.1f} s", flush=True)
+
             if flags.soak:
                 broken, compared = under_load(faults, load, 300, lambda: _soak(faults, flags.soak))
             else:
-                names = schedule(flags.kills, 3, flags.seed)
-                broken, compared = under_load(
-                    faults, load, 1200, lambda: list(map(faults.apply, names)), flags.events
-                )
+                broken, compared = under_load(faults, load, 400, disturb, flags.events)
     ledger = load.ledger
     print(
         f"{len(ledger.streamed):,} events, {len(ledger.invalid):,} invalid records, "
         f"{time.monotonic() - started:.0f} s"
     )
-    print(f"Faults: {dict(faults.done)}\nLists compared with recommend: {compared:,}")
+    print(f"{faults.done.total()} faults: {dict(faults.done)}")
+    seconds = [each for each, _ in faults.recoveries]
+    print(
+        f"Consuming again after {median(seconds):.1f} s at the median, {max(seconds):.1f} at most"
+    )
+    print(f"Lists compared with recommend: {compared:,}")
     print(
         "Broken rules:", {rule: (len(cases), cases[:3]) for rule, cases in broken.items()} or "none"
     )

@@ -1,9 +1,25 @@
 import pytest
 
 from tests.chaos.faulty_worker import COMMIT_FIRST
-from tests.chaos.run import installation, schedule, under_load
+from tests.chaos.run import installation, under_load
 from tests.conftest import started
 from tests.support.servers import Kafka, Postgres
+
+EACH_FAULT = [
+    ("expire_offsets",),
+    ("swap",),
+    ("batch_cut_off", "broker_down"),
+    ("import_file",),
+    ("database_read_only", "topic_narrowed"),
+    ("wake_publish_and_die",),
+    ("broker_moved", "table_locked"),
+    ("add_partitions",),
+    ("database_frozen", "kill"),
+    ("publishes_refused", "database_down"),
+    ("recreate_topic",),
+    ("broker_frozen", "worker_paused"),
+    *[("kill_between_steps",)] * 5,
+]
 
 
 @pytest.fixture
@@ -22,8 +38,9 @@ def test_nothing_is_lost_through_every_fault(tmp_path, own_kafka, own_postgres, 
         faults,
         load,
     ):
-        names = schedule(kills=6, rounds=1, seed=1)
-        broken, compared = under_load(faults, load, 100, lambda: list(map(faults.apply, names)))
+        broken, compared = under_load(
+            faults, load, 100, lambda: list(map(faults.apply, EACH_FAULT))
+        )
     assert (broken, compared > 200, faults.done["kill_between_steps"]) == ({}, True, 5)
 
 

@@ -1,6 +1,7 @@
 """Checks the promise from outside. It imports nothing of streamrec."""
 
 import json
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -40,7 +41,7 @@ def verify(ledger, database_url, brokers, namespace, fresh_lists):
     faults, arrived = defaultdict(list), defaultdict(list)
     with psycopg.connect(database_url) as connection:
         for user, timestamp, item, kind in connection.execute(
-            "SELECT user_id, timestamp, item_id, type FROM events ORDER BY id"
+            "SELECT user_id, coalesce(dated_ms, timestamp), item_id, type FROM events ORDER BY id"
         ):
             arrived[user].append((user, timestamp, item, TYPES[kind]))
         sequences = dict(connection.execute("SELECT user_id, sequence FROM users"))
@@ -83,6 +84,8 @@ def verify(ledger, database_url, brokers, namespace, fresh_lists):
         ]
         if due and winning.get(user, {"sequence": 0})["sequence"] < due[-1]:
             faults["a user's last event is in no list"].append(user)
+        if user in winning and winning[user]["event_timestamp"] > time.time() * 1000:
+            faults["an event counts as later than its arrival"].append(user)
         if user in winning and last[user]["sequence"] < winning[user]["sequence"]:
             faults["compaction would keep an outdated list"].append(user)
     for fresh in fresh_lists:

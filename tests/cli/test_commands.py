@@ -12,7 +12,8 @@ import jsonschema
 import pytest
 
 from schemas import json_schemas
-from stream_app.settings import load_settings
+from stream_app.settings import Settings, load_settings
+from stream_app.store.database import Database
 from tests.support.models import SMALL_FLAGS, write_events
 from tests.support.servers import free_port
 
@@ -95,7 +96,7 @@ def test_several_commands_may_create_the_tables_at_once(site, store_settings):
         (["recommend"], {}, "user ids or --all"),
         (["score", "pairs.csv"], {}, "no model is active"),
         (["model", "promote", "9"], {}, "no model version 9"),
-        (["migrate"], {"http_port": "many"}, "bad setting http_port"),
+        (["status"], {"http_port": "many"}, "bad setting http_port"),
         (["migrate", "--config", "pairs.csv"], {}, "not valid TOML"),
         (["migrate"], {"database_url": "mysql://me:secret@127.0.0.1/x"}, "must be postgresql://"),
         (["migrate"], {"database_url": "postgresql://me:x@secret@127.0.0.1/x"}, "%40"),
@@ -109,11 +110,21 @@ def test_several_commands_may_create_the_tables_at_once(site, store_settings):
 )
 def test_a_mistake_gets_one_line_without_secrets(site, arguments, settings, cause):
     site.write("pairs.csv", "user_id,item_id\nu,i\n")
+    Database(Settings(**site.settings)).migrate()
     line = site.error(
         *arguments, **{name: value.format(port=free_port()) for name, value in settings.items()}
     )
     assert cause in line
     assert "secret" not in line
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["recommend u", "model list", "user show u", "user forget u", "item block i", "status"],
+)
+def test_a_command_in_the_wrong_folder_says_so_and_makes_no_store(site, command):
+    assert f"there is no store at {site.folder}/home" in site.error(*command.split())
+    assert not list(site.folder.iterdir())
 
 
 def test_the_program_names_its_release(site):

@@ -32,7 +32,7 @@ def test_migrations_build_the_declared_schema(stores):
 
 def test_tables_are_not_created_when_that_is_forbidden(store_settings):
     with pytest.raises(StreamrecError, match="streamrec migrate"):
-        Database.open(store_settings.model_copy(update={"create_tables": False}))
+        Database.open(store_settings.model_copy(update={"create_tables": False}), create=True)
 
 
 def test_a_newer_schema_is_refused(stores, store_settings):
@@ -46,6 +46,8 @@ def test_a_new_sqlite_file_opens_from_several_connections_at_once(tmp_path):
     together = threading.Barrier(4)
 
     def revision(home):
+        home.mkdir(exist_ok=True)
+        (home / "streamrec.db").touch()
         database = Database(Settings(home=home))
         together.wait()
         return database.revision()
@@ -57,10 +59,10 @@ def test_a_new_sqlite_file_opens_from_several_connections_at_once(tmp_path):
 
 def test_a_repeated_batch_changes_nothing(stores):
     batch = [click("a", "x", 1), click("a", "x", 1), click("a", "y", 1), click("b", "x", 1)]
-    assert stores.events.append(batch) == (batch[1:], {"a": 2, "b": 1}, {})
-    assert stores.events.append(batch) == ([], {"a": 2, "b": 1}, {})
+    assert stores.events.append(batch) == (batch[1:], {"a": 2, "b": 1}, ["a", "b"])
+    assert stores.events.append(batch) == ([], {"a": 2, "b": 1}, ["a", "b"])
     new = click("a", "z", 0)
-    assert stores.events.append([*batch, new]) == ([new], {"a": 3, "b": 1}, {})
+    assert stores.events.append([*batch, new]) == ([new], {"a": 3, "b": 1}, ["a", "b"])
     assert [history.sequence for history in stores.events.histories(["a", "b", "c"])] == [3, 1, 0]
 
 
@@ -91,7 +93,7 @@ def test_history_is_by_time_with_ties_by_arrival(stores):
     "text", ["007", "1e5", "null", "'; DROP TABLE events; --", 'a"\\\n,%s:b', "😀" * 256]
 )
 def test_ids_stay_text(stores, text):
-    event = Event(text, text, EventType.PLAY, 2**42, text, 2**31 - 1, 0)
+    event = Event(text, text, EventType.PLAY, 2**40, text, 2**31 - 1, 0)
     stores.events.append([event, click(text, text)])
     stores.catalogue.upsert_items([Item(text, title=text)])
     assert stores.events.events_of(text) == [click(text, text), event]

@@ -3,12 +3,15 @@
 import threading
 import time
 
+import fsspec
 import pytest
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 from schemas.errors import StreamrecError
+from stream_app.operations.rollout import Rollout, prune
 from stream_app.plan import Plan
-from stream_app.promotion import Rollout, prune
 from stream_app.settings import Settings
 from stream_app.store import deployment, lease, tables
 from stream_app.store.deployment import WorkerReport
@@ -128,11 +131,22 @@ def test_a_broken_upload_is_never_listed_and_is_cleared_away(stores, trained, tm
     assert [path.name for path in (tmp_path / "models").iterdir()] == ["1"]
 
 
-def test_bundles_live_in_s3_and_an_outage_is_named(trained, tmp_path, monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
+@pytest.fixture
+def s3(monkeypatch):
+    """A stand-in for S3, which refuses what its `allows` does not allow of a request."""
+    moto = DomainDispatcherApplication(create_backend_app)
+
+    def application(environment, respond):
+        if server.allows(Request(environment)):
+            return moto(environment, respond)
+        denial = Response("<Error><Code>AccessDenied</Code></Error>", 403, mimetype="text/xml")
+        return denial(environment, respond)
+
+    server = make_server("127.0.0.1", 0, application, threaded=True)
+    server.allows = lambda request: True
+    threading.Thread(target=server.serve_forever, daemon=True).start()
     for name, value in {
-        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+        "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.port}",
         "AWS_ACCESS_KEY_ID": "test",
         "AWS_SECRET_ACCESS_KEY": "hush",
         "AWS_EC2_METADATA_DISABLED": "true",
@@ -140,17 +154,38 @@ def test_bundles_live_in_s3_and_an_outage_is_named(trained, tmp_path, monkeypatc
     }.items():
         monkeypatch.setenv(name, value)
     monkeypatch.setattr("s3fs.S3FileSystem.retries", 1)
-    try:
-        stores = Stores(Settings(home=tmp_path, model_store="s3://bucket/models"))
-        add(stores, trained, 2)
-        assert Rollout(stores).promote(2).version == 2
-        assert prune(stores, "me", keep=1) == [1]
-        assert (stores.bundles.has(1), stores.bundles.has(2)) == (False, True)
-        assert not (tmp_path / "models").exists()
-    finally:
-        server.stop()
+    monkeypatch.setattr("s3fs.S3FileSystem.cachable", False)
+    yield server
+    server.shutdown()
+
+
+def test_bundles_live_in_s3_and_an_outage_is_named(trained, tmp_path, s3):
+    stores = Stores(Settings(home=tmp_path, model_store="s3://bucket/models"), create=True)
+    add(stores, trained, 2)
+    assert Rollout(stores).promote(2).version == 2
+    assert prune(stores, "me", keep=1) == [1]
+    assert (stores.bundles.has(1), stores.bundles.has(2)) == (False, True)
+    assert not (tmp_path / "models").exists()
+    s3.shutdown()
+    s3.server_close()
     with pytest.raises(StreamrecError, match=r"cannot use the model store: .*connect"):
         stores.bundles.load(2)
+
+
+def test_credentials_for_one_prefix_of_a_bucket_are_enough(trained, tmp_path, s3):
+    def within_prefix(request):
+        if request.path.rstrip("/") != "/shared":
+            return request.path.startswith("/shared/models/")
+        return request.args.get("prefix", "").startswith("models/") or "delete" in request.args
+
+    fsspec.filesystem("s3").mkdir("shared")
+    s3.allows = within_prefix
+    stores = Stores(Settings(home=tmp_path, model_store="s3://shared/models"), create=True)
+    stores.bundles.require_writable()
+    add(stores, trained, 2)
+    stores.bundles.require_files(2)
+    assert Rollout(stores).promote(2).version == 2
+    assert (prune(stores, "me", keep=1), stores.bundles.has(1)) == ([1], False)
 
 
 def test_the_lease_stops_a_second_trainer_and_outlives_no_killed_one(stores, monkeypatch):

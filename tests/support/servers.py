@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -144,6 +145,14 @@ class Kafka:
         self._process.kill()
         self._process.wait()
 
+    def move(self, address):
+        """Makes a stopped broker listen at another address."""
+        self._properties.write_text(self._properties.read_text().replace(self.address, address))
+        self.address = address
+
+    def frozen(self):
+        return frozen([self._process.pid])
+
 
 class Postgres:
     """`address` is a URL without a database name."""
@@ -170,9 +179,38 @@ class Postgres:
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
 
+    @contextmanager
+    def frozen(self):
+        parent = int((self._folder / "data/postmaster.pid").read_text().split()[0])
+        with frozen([parent]):
+            children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
+            with frozen(list(map(int, children))):
+                yield
+
     def _run(self, program, *arguments):
         command = [self._programs / program, "-D", "data", *arguments]
         subprocess.run(command, cwd=self._folder, user=self._owner, check=True, capture_output=True)
+
+
+@contextmanager
+def frozen(pids):
+    def send(number):
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, number)
+
+    send(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        send(signal.SIGCONT)
+
+
+@contextmanager
+def silent_address():
+    """Yields an address that takes connections and never answers."""
+    with socket.create_server(("127.0.0.1", 0), backlog=1000) as listener:
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 @contextmanager

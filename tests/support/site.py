@@ -6,6 +6,7 @@ import subprocess
 import sys
 import urllib.error
 import urllib.request
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
@@ -58,6 +59,14 @@ class Site:
             json.loads(line) for line in self.run(*arguments, "--json", **settings).splitlines()
         ]
 
+    def status(self, **settings):
+        """Its exit code must say whether there is a problem."""
+        done = self.attempt("status", "--json", **settings)
+        assert done.stdout, done.stderr
+        status = json.loads(done.stdout)
+        assert done.returncode == bool(status["problems"])
+        return status
+
     def error(self, *arguments, **settings):
         """The one line that a failing command prints."""
         done = self.attempt(*arguments, **settings)
@@ -86,6 +95,13 @@ class Site:
         with psycopg.connect(self.settings["database_url"], autocommit=True) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
+
+    @contextmanager
+    def locked(self, table):
+        """Yields the connection that holds the lock."""
+        with psycopg.connect(self.settings["database_url"]) as connection:
+            connection.execute(f"LOCK TABLE {table}")
+            yield connection
 
     def topic(self, name):
         return f"{self.settings['namespace']}.{name}"
@@ -144,13 +160,18 @@ class Worker:
     def __init__(self, site, command, settings):
         self.port = free_port()
         self._log = site.folder / f"worker-{self.port}.log"
-        environment = site.environment(**settings | {"http_port": self.port})
+        port_setting = settings.pop("port_setting", "http_port")
+        environment = site.environment(**settings | {port_setting: self.port})
         with self._log.open("w") as log:
             self.process = subprocess.Popen(command, env=environment, cwd=site.folder, stderr=log)
 
     @property
     def log(self):
         return self._log.read_text()
+
+    def logged(self, *events):
+        lines = map(json.loads, self.log.splitlines())
+        return [line for line in lines if not events or line["event"] in events]
 
     def get(self, path, **headers):
         request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", headers=headers)

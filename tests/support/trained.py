@@ -42,7 +42,7 @@ class Trained:
 
     def install(self, site, versions=1, with_events=True):
         """Gives a site the past events, the catalogue and copies of the model."""
-        stores = Stores(Settings(**site.settings))
+        stores = Stores(Settings(**site.settings), create=True)
         stores.catalogue.upsert_items(self.whole.items)
         stores.catalogue.upsert_users(self.whole.users)
         store_events(stores.events, self.past if with_events else [])

@@ -11,14 +11,17 @@ from engine.evaluation import gate
 from engine.log import Log
 from engine.training.progress import silent
 from engine.training.warm_start import UnlikeParentError, warm_start
+from schemas.errors import StreamrecError
 from stream_app.ingest.importer import store_events
-from stream_app.promotion import Rollout
+from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
 from stream_app.settings.sections import TrainerSettings
 from stream_app.store import tables
 from stream_app.store.lease import Run
+from stream_app.store.stores import Stores
 from stream_app.trainer import run
 from stream_app.trainer.schedule import next_start
+from stream_app.training import train_version
 from tests.support.models import NOW_MS, small_config
 from tests.support.servers import wait_until
 from tests.support.site import PROGRAM
@@ -151,3 +154,17 @@ def test_a_warm_start_keeps_each_items_weights_under_a_new_numbering(trained):
     clicks = dataclasses.replace(log, events=log.events.filter(type=0))
     with pytest.raises(UnlikeParentError, match="labels"):
         warm_start(trained.bundle, clicks, known[: len(clicks.events)], still, NOW_MS)
+
+
+def test_a_lost_bundle_is_reported_and_replaced(site, stores, kafka):
+    (site.folder / "home/models/1/tables.safetensors").unlink()
+    problems = site.status(brokers=kafka.address)["problems"]
+    assert "no new worker can load version 1: the model store has no 1/tables" in str(problems)
+    outcome = trainer_of(site, stores, min_new_events=10**4).run()
+    assert (outcome.outcome, stores.registry.version(2).origin.parent) == ("promoted", None)
+
+
+def test_a_store_that_cannot_be_written_fails_before_any_training(site, stores):
+    site.settings["model_store"] = str(site.write("a-file", "") / "models")
+    with pytest.raises(StreamrecError, match="cannot use the model store"):
+        train_version(site.folder, Stores(Settings(**site.settings)), small_config(), pytest.fail)

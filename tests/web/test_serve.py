@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from schemas.catalogue import Item, User
 from schemas.event import Event, EventType
-from stream_app.promotion import Rollout
+from stream_app.operations.rollout import Rollout
 from tests.conftest import missing
 from tests.support.site import assert_same_list
 

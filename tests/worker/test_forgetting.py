@@ -5,6 +5,7 @@ import time
 from schemas.fields import wall_clock_ms
 from tests.support.checks import committed, event
 from tests.support.servers import free_port, wait_until
+from tests.support.site import Site
 
 USER = "someone@example.org"
 
@@ -65,6 +66,19 @@ def test_a_forgotten_user_stays_gone_through_a_replay_and_may_start_anew(cluster
     wait_until(
         lambda: "other" not in str(cluster.sql("SELECT pending FROM forgotten")), "the id to go"
     )
+
+
+def test_an_erasure_reaches_the_topics_of_every_namespace(cluster):
+    other = Site(cluster.folder, **cluster.settings | {"namespace": cluster.topic("other")})
+    other.workers = cluster.workers
+    worker = other.start_worker()
+    other.produce("events", [event(USER, "a")])
+    other.wait_for_sequences({USER: 1})
+    assert worker.stop() == 0
+    cluster.run("recommend", USER, "--publish")
+    cluster.run("user", "forget", USER)
+    assert [last_record(each, "recommendations", USER) for each in (cluster, other)] == [None, None]
+    assert USER not in everything_stored(cluster)
 
 
 def test_a_worker_expires_only_the_types_with_a_retention(cluster):

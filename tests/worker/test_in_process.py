@@ -2,56 +2,64 @@
 
 import asyncio
 import json
+import threading
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from engine.serving.catalogue import LiveCatalogue
 from schemas import limits
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
+from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder
-from stream_app.kafka.publisher import dead_letter_record
+from stream_app.kafka.records import dead_letter_record
 from stream_app.live import health
 from stream_app.live.context import Context
 from stream_app.live.follower import Follower
 from stream_app.settings import Settings, load_settings
 from stream_app.store.stores import Stores
+from stream_app.store.unchecked import Sender
 from stream_app.worker.batch import BatchProcessor
+from stream_app.worker.event_path import latency_ms
 from tests.support.checks import event
 from tests.worker.test_own_topics import SEGMENT, track
 
 NOW = 1_800_000_000_000
+SENDER = Sender("worker", "lists", 1, 0)
 
 
 def records(*messages):
     values = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in messages)
     return [
-        SimpleNamespace(topic="t", partition=0, offset=0, timestamp=5, key=b"\xff", value=each)
+        SimpleNamespace(topic="t", partition=0, offset=0, timestamp=5000, key=b"\xff", value=each)
         for each in values
     ]
 
 
 def worker_on(settings):
-    context = Context(settings, Stores(settings), health.Health())
+    context = Context(settings, Stores(settings, create=True), health.Health())
     asyncio.run((follower := Follower(context, "worker")).catch_up())
     return context, follower, BatchProcessor(context, Decoder(settings))
 
 
-def sequences(output):
-    return {key.decode(): value and json.loads(value)["sequence"] for key, value in output.lists}
+def sequences(lists):
+    return {key.decode(): json.loads(value)["sequence"] for key, value in lists.records}
 
 
-def test_an_erasure_empties_the_caches_and_undoes_a_list_that_was_on_its_way(site, trained):
+def test_an_erasure_empties_the_caches_and_the_files(site, trained):
     trained.install(site)
     context, follower, processor = worker_on(Settings(**site.settings))
-    processor.process(records(event("erase-me", "t1"), event("u2", "t1")))
+    batch = records(event("erase-me", "t1"), event("u2", "t1"))
+    processor.process(batch, SENDER)
     context.stores.erasures.forget(["erase-me"], tombstones_due=False)
     asyncio.run(follower.follow_data())
+    assert list(sequences(processor.process(batch, SENDER).lists)) == ["u2"]
     assert context.histories.user_ids() == context.recommender.model.cache.user_ids() == ["u2"]
-    assert sequences(processor.corrections()) == {"erase-me": None}
+    context.stores.unchecked.replace(SENDER, [])
     context.stores.database.scrub()
     assert b"erase-me" not in b"".join(
         each.read_bytes() for each in (site.folder / "home").glob("*.db*")
@@ -66,24 +74,35 @@ def test_a_flooding_user_is_stored_whole_and_scored_apart_on_their_latest_events
     flood = [
         event("bot", f"i{n}", "click" if n else "dislike", timestamp=1000 + n) for n in range(200)
     ]
-    assert sequences(processor.process(records(*flood[:40]))) == {"bot": 40}
+    assert sequences(processor.process(records(*flood[:40]), SENDER).lists) == {"bot": 40}
     for part in (flood[40:120], flood[120:]):
-        assert sequences(processor.process(records(*part, event("person", "i")))) == {"person": 1}
-    assert sequences(processor.deferred_lists()) == {"bot": 200}
+        lists = processor.process(records(*part, event("person", "i")), SENDER).lists
+        assert (sequences(lists), lists.revisions["bot"]) == ({"person": 1}, -1)
+    assert sequences(processor.current_lists({"bot": 200})) == {"bot": 200}
     assert context.histories.peek("bot").item_ids == ["i0", *(f"i{n}" for n in range(151, 200))]
     assert len(context.stores.events.events_of("bot")) == 200
 
 
-def test_a_stuck_worker_fails_its_liveness_but_one_in_an_outage_does_not(monkeypatch):
-    state, clock = health.Health(), [health.time.monotonic() + health.STUCK_SECONDS + 1]
-    monkeypatch.setattr(health, "time", SimpleNamespace(monotonic=lambda: clock[0]))
-    assert "no progress" in state.why_dead()
-    state.failed("database", "refused")
-    assert (state.why_dead(), state.why_not_ready()) == (None, "refused")
-    state.recovered("database")
-    assert state.why_dead() is None
-    clock[0] += health.STUCK_SECONDS + 1
-    assert "no progress" in state.why_not_ready()
+def test_a_record_without_a_time_adds_nothing_to_the_latency():
+    timeless, recent = (SimpleNamespace(timestamp=each) for each in (-1, wall_clock_ms() - 5000))
+    assert latency_ms([timeless], 0.25) == 250
+    assert 5000 <= latency_ms([timeless, recent], 0.25) < 60_000
+
+
+def test_a_model_that_is_loading_makes_no_list_under_the_live_catalogue(site, trained, monkeypatch):
+    """The scoring thread changes the catalogue's rules meanwhile."""
+    trained.install(site)
+    threads, allowed = [], LiveCatalogue.allowed
+
+    def watched(catalogue, attributes):
+        threads.append((catalogue, threading.current_thread().name))
+        return allowed(catalogue, attributes)
+
+    monkeypatch.setattr(LiveCatalogue, "allowed", watched)
+    context, _, processor = worker_on(Settings(**site.settings))
+    processor.process(records(event("u2", "t1")), SENDER)
+    live = {name for catalogue, name in threads if catalogue is context.recommender.catalogue}
+    assert live == {threading.current_thread().name}
 
 
 awkward = st.sampled_from(

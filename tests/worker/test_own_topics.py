@@ -86,6 +86,10 @@ def test_the_worker_and_import_read_segment_alike(cluster):
     assert [each["cause"] for each in cluster.consume("dead-letters")] == [
         "a click event needs an item_id"
     ]
+    wait_until(lambda: len(cluster.sql("SELECT 1 FROM skipped_names")) == 2, "the counts")
+    shown = cluster.attempt("status").stdout
+    assert "Dead letters: 1," in shown
+    assert "Skipped by the mapping: 1 'Coupon Applied', 1 'identify'" in shown
 
     (cluster.folder / "export.jsonl.gz").write_bytes(
         gzip.compress("\n".join(map(json.dumps, calls)).encode())
@@ -113,6 +117,10 @@ def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
             "schema": json.dumps(schema),
             "references": [{"name": "Item", "subject": "item", "version": 1}],
         },
+        "/schemas/ids/3": {
+            "schema": json.dumps(schema),
+            "references": [{"name": "Item", "subject": "item", "version": 2}],
+        },
         "/subjects/item/versions/1": {
             "schema": json.dumps(inner),
             "id": 2,
@@ -124,6 +132,9 @@ def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
 
     def registry(path, headers, body):
         found = known.get(path.partition("?")[0])
+        if path.startswith("/subjects/") and not outages:  # the one that is there is soft-deleted
+            gone = (404, {"error_code": 40402, "message": "no such version"})
+            return (200, found) if found and "deleted=true" in path.lower() else gone
         return (
             outages[0]
             if outages
@@ -150,6 +161,7 @@ def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
             (1, body.getvalue()),
             (1, body.getvalue()[:3]),
             (7, body.getvalue()),
+            (3, body.getvalue()),
         ):
             producer.produce(
                 cluster.topic("events"), struct.pack(">bI", 0, schema_id) + payload, partition=0
@@ -159,7 +171,7 @@ def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
         wait_until(lambda: "schema registry failed" in worker.get("/readyz")[1], "the outage")
         assert (committed(cluster), cluster.consume("dead-letters")) == (0, [])
         outages.clear()
-        wait_until(lambda: committed(cluster) == 4, "the offsets")
+        wait_until(lambda: committed(cluster) == 5, "the offsets")
     (first, second) = cluster.json("user", "show", "u")[0]["events"]
     assert (first["item_id"], first["timestamp"], second["item_id"]) == (
         "9",
@@ -168,7 +180,11 @@ def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
     )
     causes = sorted(each["cause"][:28] for each in cluster.consume("dead-letters"))
     assert (causes, "hush" in worker.log) == (
-        ["the record is not valid Avro", "the registry has no schema 7"],
+        [
+            "the record is not valid Avro",
+            "the registry has no schema 7",
+            "the registry no longer has a",
+        ],
         False,
     )
 
@@ -216,3 +232,15 @@ def test_dead_letters_are_listed_and_sent_again_once_they_are_valid(cluster):
         ("a", letters[0]["timestamp"]),
         ("b", letters[1]["timestamp"]),
     ]
+
+
+def test_an_item_that_is_sent_again_does_not_replace_a_newer_record(cluster):
+    cluster.start_worker()
+    records = [{"item_id": "i", "title": ["wrong"]}, {"item_id": "i", "available": False}]
+    cluster.produce("items", records, key=lambda _: "i")
+    wait_until(lambda: committed(cluster, "items", "catalogue") == 2, "the offsets")
+    (letter,) = cluster.consume("dead-letters")
+    fixed = cluster.write("fixed.jsonl", json.dumps(letter | {"payload": '{"item_id": "i"}'}))
+    cluster.run("dead-letters", "resend", "--file", fixed)
+    wait_until(lambda: committed(cluster, "items", "catalogue") == 3, "the offsets")
+    assert cluster.sql("SELECT record FROM items") == [('{"item_id":"i","available":false}',)]

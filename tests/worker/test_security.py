@@ -9,12 +9,14 @@ from urllib.parse import parse_qs
 
 import pytest
 import trustme
+from aiokafka.conn import OAuthAuthenticator
 from confluent_kafka.admin import AclBinding, NewTopic
 from cryptography.hazmat.primitives import serialization
 
 from schemas.errors import StreamrecError
-from stream_app.kafka.clients import connected, new_admin
-from stream_app.settings import Settings
+from stream_app.kafka.clients import open_admin
+from stream_app.kafka.security import security_options
+from stream_app.settings import Settings, load_settings
 from tests.conftest import started
 from tests.support.checks import event
 from tests.support.servers import Kafka, http_server, wait_until
@@ -66,7 +68,7 @@ def broker(keys):
 def connect(address, **kafka):
     async def once():
         settings = Settings(brokers=address, kafka=kafka)
-        async with connected(new_admin(settings), settings) as admin:
+        async with open_admin(settings) as admin:
             return await admin.describe_cluster()
 
     return asyncio.run(once())["brokers"]
@@ -113,6 +115,19 @@ def test_oauth_takes_a_token_from_an_endpoint_or_a_file(broker, keys, tmp_path):
             connect(address, **kafka, token_url=url, username="me", password="guess")
     (tmp_path / "token").write_text(token + "\n")
     assert connect(address, **kafka, token_file=tmp_path / "token")
+
+
+def test_oauth_extensions_reach_the_broker_in_their_letter_case(tmp_path, monkeypatch):
+    (tmp_path / "token").write_text("t")
+    monkeypatch.setenv(
+        "STREAMREC_KAFKA__TOKEN_EXTENSIONS", "logicalCluster=lkc-1, identityPoolId=p"
+    )
+    kafka = {"sasl_mechanism": "OAUTHBEARER", "token_file": tmp_path / "token"}
+    provider = security_options(load_settings(kafka=kafka).kafka)["sasl_oauth_token_provider"]
+    first_message, _ = asyncio.run(
+        OAuthAuthenticator(sasl_oauth_token_provider=provider).step(None)
+    )
+    assert first_message == b"n,,\1auth=Bearer t\1logicalCluster=lkc-1\1identityPoolId=p\1\1"
 
 
 def test_the_acls_that_doctor_lists_are_enough_with_scram_over_tls(broker, keys, tmp_path):
@@ -168,7 +183,7 @@ def test_the_acls_that_doctor_lists_are_enough_with_scram_over_tls(broker, keys,
         outside.wait_for_sequences({"u": 1})
         wait_until(lambda: outside.consume("dead-letters"), "the dead letter")
         assert "Published tombstones" in site.run("user", "forget", "u")
-        assert "Lag: 0 records" in site.run("status")
+        assert "Lag: 0 records" in site.attempt("status").stdout
         assert (worker.stop(), "hush" in worker.log, "error" in worker.log) == (0, False, False), (
             worker.log
         )

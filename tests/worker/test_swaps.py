@@ -17,7 +17,7 @@ from engine.runtime.export import write_bundle
 from engine.runtime.tables import Tables
 from schemas.errors import StreamrecError
 from schemas.event import EventType
-from stream_app.promotion import Rollout
+from stream_app.operations.rollout import Rollout
 from stream_app.serving import policy_of
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin
@@ -123,7 +123,7 @@ def test_a_bad_bundle_or_store_is_named_and_the_old_model_keeps_serving(cluster,
 
 
 def test_a_canary_is_sticky_and_measured_and_a_rollback_republishes(cluster, stores, trained):
-    (idle,) = cluster.json("status")
+    idle = cluster.status()
     assert "no worker is running" in idle["problems"][0]
     assert idle["problems"][1] == f"the topic {cluster.topic('events')} does not exist"
     two_workers(cluster)
@@ -133,7 +133,7 @@ def test_a_canary_is_sticky_and_measured_and_a_rollback_republishes(cluster, sto
     assert done.stderr.count("serves version 1, and trending for 30% of the users") == 2
     sent = [each for each in trained.future if each.type != EventType.IMPRESSION]
     with load(cluster, sent, len(sent) / 5):
-        (status,) = cluster.json("status")
+        status = cluster.status()
     assert (status["problems"], len(status["partitions"])) == ([], 4)
     assert [each["partitions"] for each in status["workers"].values()] == [2, 2]
     assert all(each["lists_per_second"] and each["p99_ms"] for each in status["workers"].values())

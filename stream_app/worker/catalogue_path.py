@@ -1,0 +1,83 @@
+"""The steps of a batch of item and user records."""
+
+import asyncio
+from collections.abc import Callable, Mapping, Sequence
+
+from aiokafka import ConsumerRecord
+
+from schemas.catalogue import Item, User
+from schemas.errors import InvalidRecordError
+from schemas.fields import parse_key, wall_clock_ms
+from stream_app.kafka.dead_letters import first_place
+from stream_app.kafka.decoding import Decoder
+from stream_app.kafka.metadata import Topic
+from stream_app.kafka.publisher import Publisher
+from stream_app.kafka.records import Record, dead_letter_record, shorten_dead_letter
+from stream_app.kafka.topics import Topics
+from stream_app.live import metrics
+from stream_app.live.context import Context
+from stream_app.store.positions import Entity, Position, Positioned
+
+
+class CataloguePath:
+    """A tombstone makes an item unavailable, and clears a user's attributes."""
+
+    def __init__(
+        self, context: Context, decoder: Decoder, publisher: Publisher, inputs: Mapping[str, Topic]
+    ) -> None:
+        self._store, self._decoder, self._publisher = context.stores.catalogue, decoder, publisher
+        self._topics, self._inputs = Topics.of(context.settings), inputs
+
+    async def begin(self, records: list[ConsumerRecord]) -> None:
+        letters = await asyncio.to_thread(self._apply, records)
+        await self._publisher.publish(self._topics.dead_letters, letters, shorten_dead_letter)
+        metrics.DEAD_LETTERS.inc(len(letters))
+
+    async def finish(self) -> None:
+        """Each batch is complete when `begin` returns."""
+
+    def abandon(self) -> None:
+        """Nothing goes on in the background."""
+
+    def observe(self, partitions: int, lag: int) -> None:
+        metrics.CATALOGUE_LAG.set(lag)
+
+    def _apply(self, records: Sequence[ConsumerRecord]) -> list[Record]:
+        """Stores the valid records, and returns dead letters for the others."""
+        topics, decoder = self._topics, self._decoder
+        items, bad_items = self._decode(records, topics.items, decoder.item, _withdrawn)
+        users, bad_users = self._decode(records, topics.users, decoder.user, User)
+        if items:
+            self._store.apply_item_records(items)
+            metrics.CATALOGUE.labels("items").inc(len(items))
+        if users:
+            self._store.apply_user_records(users)
+            metrics.CATALOGUE.labels("users").inc(len(users))
+        return bad_items + bad_users
+
+    def _decode(
+        self,
+        records: Sequence[ConsumerRecord],
+        topic: str,
+        decode: Callable[[bytes | None], Entity],
+        deleted: Callable[[str], Entity],
+    ) -> tuple[list[Positioned[Entity]], list[Record]]:
+        valid, dead_letters, now_ms = [], [], wall_clock_ms()
+        for record in records:
+            if record.topic != topic:
+                continue
+            try:
+                is_tombstone = record.value is None and record.key
+                entity = deleted(parse_key(record.key)) if is_tombstone else decode(record.value)
+            except InvalidRecordError as cause:
+                dead_letters.append(dead_letter_record(record, cause))
+                continue
+            # A time that is ahead would keep other partitions' records out until it has come.
+            timestamp = record.timestamp if 0 < record.timestamp < now_ms else now_ms
+            position = Position(topic, self._inputs[topic].id, *first_place(record), timestamp)
+            valid.append(Positioned(entity, position))
+        return valid, dead_letters
+
+
+def _withdrawn(item_id: str) -> Item:
+    return Item(item_id, available=False)

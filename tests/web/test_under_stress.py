@@ -1,0 +1,90 @@
+"""`streamrec serve` with a database that hangs, and with clients that misbehave."""
+
+import asyncio
+import json
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import ClientSession, web
+
+from engine.serving.policy import Ask
+from stream_app.live.context import Context
+from stream_app.live.health import Health
+from stream_app.settings import Settings
+from stream_app.store.stores import Stores
+from stream_app.web import server
+from stream_app.web.batcher import Batcher
+from tests.support.servers import free_port, wait_until
+
+
+def test_a_hung_database_shows_and_does_not_keep_it_from_stopping(site, postgres, postgres_url):
+    site.settings["database_url"] = postgres_url
+    api = site.serve()
+    assert api.get(f"/recommendations/someone{'x' * 9000}")[0] == 400
+    with site.locked("events"):
+        status, text = api.get("/recommendations/u")
+        assert (status, "database has not answered" in json.loads(text)["error"]) == (503, True)
+        assert (api.get("/readyz")[0], api.get("/healthz")[0]) == (503, 200)
+    wait_until(lambda: api.get("/readyz")[0] == 200, "the recovery")
+    assert api.get("/recommendations/u")[0] == 200
+    with postgres.frozen():
+        wait_until(lambda: api.get("/readyz")[0] == 503, "the outage to show")
+        assert api.stop() == 0
+    lines = [line["event"] for line in api.logged()]
+    assert lines[-4:] == ["outage started", "outage ended", "outage started", "stopped"]
+    assert "someone" not in api.log
+
+
+def test_requests_whose_clients_have_left_are_not_computed(site, monkeypatch):
+    settings, port = Settings(**site.settings), free_port()
+    context = Context(settings, Stores(settings, create=True), Health())
+    computed, recommend = [], context.recommender.recommend
+
+    def watched(histories, ask):
+        computed.extend(history.user_id for history in histories)
+        return recommend(histories, ask)
+
+    monkeypatch.setattr(context.recommender, "recommend", watched)
+
+    async def main():
+        batcher, counts = Batcher(context), SimpleNamespace(begun=0, ended=0)
+
+        async def handle(request):
+            counts.begun += 1
+            try:
+                await batcher.recommend(request.match_info["user"], Ask(5))
+            finally:
+                counts.ended += 1
+            return web.Response()
+
+        async def until(condition):
+            while not condition():  # noqa: ASYNC110
+                await asyncio.sleep(0.01)
+
+        async with server.listening("127.0.0.1", port, [web.get("/{user}", handle)]):
+            for number in range(20):
+                _, writer = await asyncio.open_connection("127.0.0.1", port)
+                writer.write(f"GET /left{number} HTTP/1.1\r\nHost: a\r\n\r\n".encode())
+                await until(lambda number=number: counts.begun > number)
+                writer.close()
+            await until(lambda: counts.ended == 20)
+            scoring = asyncio.create_task(batcher.run())
+            async with ClientSession() as session:
+                await session.get(f"http://127.0.0.1:{port}/stayed")
+            scoring.cancel()
+
+    asyncio.run(asyncio.wait_for(main(), 30))
+    assert computed == ["stayed"]
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET / HTTP/1.1\r\nHost:"])
+def test_a_connection_that_never_finishes_a_request_is_closed(monkeypatch, sent):
+    monkeypatch.setattr(server, "IDLE_SECONDS", 0.2)
+
+    async def main():
+        async with server.listening("127.0.0.1", port := free_port(), []):
+            reader, writer = await asyncio.open_connection("127.0.0.1", port)
+            writer.write(sent)
+            return await asyncio.wait_for(reader.read(), 20)
+
+    assert asyncio.run(main()) == b""
