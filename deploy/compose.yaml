@@ -27,6 +27,7 @@ x-ready: &ready
 services:
   kafka:
     image: apache/kafka:4.1.0
+    restart: unless-stopped
     ports: ["127.0.0.1:9092:9092"]
     volumes: [kafka:/var/lib/kafka/data]
     environment:
@@ -46,6 +47,7 @@ services:
 
   postgres:
     image: postgres:17
+    restart: unless-stopped
     ports: ["127.0.0.1:5432:5432"]
     volumes: [postgres:/var/lib/postgresql/data]
     environment:
@@ -70,7 +72,8 @@ services:
 
   trainer:
     <<: *streamrec
-    command: [trainer]
+    command: [trainer, --http-port, "8080"]
+    healthcheck: *ready
 
   api:
     <<: *streamrec

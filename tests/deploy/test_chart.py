@@ -1,6 +1,7 @@
 """The chart, as far as it can be checked without a container engine."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -79,6 +80,22 @@ def test_the_secure_and_gpu_profiles_say_what_they_should(tmp_path, monkeypatch)
     worker = containers(rendered("gpu"))["worker"]
     assert (worker["image"][-4:], worker["resources"]["limits"]["nvidia.com/gpu"]) == ("-gpu", 1)
     assert {"name": "STREAMREC_BACKEND", "value": "tensorrt"} in worker["env"]
+    strategies = {
+        each["metadata"]["name"].rpartition("-")[2]: each["spec"].get("strategy")
+        for each in rendered("gpu")
+        if each["kind"] == "Deployment"
+    }
+    assert strategies["worker"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+
+
+def test_every_pod_gets_the_extra_volumes_and_keda_names_that_resolve():
+    manifests = rendered("secure")
+    assert len(containers(manifests)) == 3
+    for container in containers(manifests).values():
+        assert "/etc/database" in [each["mountPath"] for each in container["volumeMounts"]]
+    (scaling,) = (each for each in manifests if each["kind"] == "ScaledObject")
+    brokers = scaling["spec"]["triggers"][0]["metadata"]["bootstrapServers"]
+    assert re.fullmatch(r"kafka-1\.[\w-]+\.svc:9093,kafka-2\.kafka\.svc:9093", brokers)
 
 
 def containers(manifests):
@@ -118,16 +135,18 @@ def test_each_containers_command_and_environment_work(cluster, trained, tmp_path
 
     site, command, _ = site_and_command("migrate")
     assert "SQLite" in site.error(*command[1:], database_url=f"sqlite:///{tmp_path}/x.db")
-    site.run(*command[1:])
+    site.run(*command[1:], kafka__username="me", kafka__password="hush")  # with no mechanism
     site.run("import", write_events(tmp_path / "events.jsonl", trained.past[:8000]))
     running = {}
     for name in ("worker", "serve", "trainer"):
         site, command, container = site_and_command(name)
-        running[name] = process = site.start_worker(ready=name != "trainer", command=command)
+        port = "trainer__http_port" if name == "trainer" else "http_port"
+        assert site.settings[port] == "8080"
+        running[name] = process = site.start_worker(command=command, port_setting=port)
         probes = [
             container[each]["httpGet"]["path"] for each in container if each.endswith("Probe")
         ]
-        assert [process.get(path)[0] for path in probes] == [200] * (0 if name == "trainer" else 3)
+        assert [process.get(path)[0] for path in probes] == [200] * 3
     wait_until(lambda: "outcome" in running["trainer"].log, "the trainer's run", 240)
     assert '"promoted"' in running["trainer"].log
     cluster.produce("events", [event("new", "t1")])
@@ -146,6 +165,9 @@ def test_the_compose_file_is_valid_and_publishes_only_on_loopback():
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {
         "127.0.0.1"
     }
+    assert [name for name, each in services.items() if each["restart"] != "unless-stopped"] == [
+        "migrate"
+    ]
     assert {each["command"][0] for each in services.values() if "build" in each} == {
         "migrate",
         "worker",

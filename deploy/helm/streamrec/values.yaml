@@ -32,6 +32,9 @@ settings: {}
 # For every container.
 env: []
 envFrom: []
+# For every pod and container, such as a token file or the database's CA.
+extraVolumes: []
+extraVolumeMounts: []
 
 serviceAccount:
   annotations: {}
@@ -86,6 +89,9 @@ keda:
   maxReplicas: 6
   # Records waiting, for each worker.
   lagThreshold: 10000
+  # The brokers as KEDA's own namespace reaches them. By default kafka.brokers, with each name that
+  # has no dot taken for a Service in this release's namespace.
+  brokers: ""
   # A TriggerAuthentication, if Kafka needs one.
   authenticationRef: ""
 

@@ -2,8 +2,14 @@ database: {existingSecret: streamrec-database}
 modelStore: {url: "s3://streamrec/models"}
 envFrom:
   - secretRef: {name: streamrec-s3}
+env:
+  - {name: PGSSLROOTCERT, value: /etc/database/ca.crt}
+extraVolumes:
+  - {name: database-ca, secret: {secretName: database-ca}}
+extraVolumeMounts:
+  - {name: database-ca, mountPath: /etc/database, readOnly: true}
 kafka:
-  brokers: "kafka-1:9093,kafka-2:9093"
+  brokers: "kafka-1:9093,kafka-2.kafka.svc:9093"
   tls: {existingSecret: kafka-tls, mutual: true}
   sasl: {mechanism: SCRAM-SHA-512, existingSecret: kafka-user}
 settings:

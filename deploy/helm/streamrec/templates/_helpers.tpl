@@ -13,9 +13,19 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* The processes that answer on port 8080. */}}
+{{/* The processes that run. Each answers on port 8080. */}}
 {{- define "streamrec.servers" -}}
-worker{{ if .Values.api.enabled }} api{{ end }}
+worker{{ if .Values.api.enabled }} api{{ end }}{{ if .Values.trainer.enabled }} trainer{{ end }}
+{{- end }}
+
+{{/* KEDA runs in another namespace, where a Service's short name does not resolve. */}}
+{{- define "streamrec.kedaBrokers" -}}
+{{- $addresses := list }}
+{{- range splitList "," .Values.kafka.brokers }}
+{{- $qualified := printf "${1}.%s.svc:" $.Release.Namespace }}
+{{- $addresses = append $addresses (regexReplaceAll "^([A-Za-z0-9-]+):" (trim .) $qualified) }}
+{{- end }}
+{{- .Values.keda.brokers | default (join "," $addresses) }}
 {{- end }}
 
 {{- define "streamrec.podSecurity" -}}

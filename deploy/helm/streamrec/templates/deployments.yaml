@@ -14,6 +14,10 @@ spec:
   {{- else if not (and (eq $part "worker") $.Values.keda.enabled) }}
   replicas: {{ $own.replicas }}
   {{- end }}
+  {{- if and $own.gpu (ne $part "trainer") }}
+  # An old pod goes first, since the cluster may have no spare GPU for a new one.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- end }}
   selector:
     matchLabels: {{- include "streamrec.selector" $ | nindent 6 }}
       app.kubernetes.io/component: {{ $part }}
@@ -25,7 +29,7 @@ spec:
         checksum/settings: {{ include (print $.Template.BasePath "/settings.yaml") $ | sha256sum }}
     spec:
       serviceAccountName: {{ include "streamrec.name" $ }}
-      # A worker takes at most 20 seconds to finish its batch and commit.
+      # A worker takes at most 25 seconds to finish its batch and commit.
       terminationGracePeriodSeconds: 40
       {{- include "streamrec.podSecurity" $ | nindent 6 }}
       nodeSelector: {{ toJson $own.nodeSelector }}
@@ -47,10 +51,9 @@ spec:
                   name: {{ required "api.existingSecret must name a Secret with the API's token" $own.existingSecret | quote }}
                   key: {{ quote $own.key }}
             {{- end }}
-          {{- if ne $part "trainer" }}
             - {name: STREAMREC_HTTP_HOST, value: 0.0.0.0}
-            - {name: STREAMREC_HTTP_PORT, value: "8080"}
-            {{- if and $own.gpu (not $.Values.settings.backend) }}
+            - {name: STREAMREC_{{ if eq $part "trainer" }}TRAINER__{{ end }}HTTP_PORT, value: "8080"}
+            {{- if and $own.gpu (ne $part "trainer") (not $.Values.settings.backend) }}
             - {name: STREAMREC_BACKEND, value: tensorrt}
             {{- end }}
           ports:
@@ -58,7 +61,8 @@ spec:
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 2
-            failureThreshold: 60
+            timeoutSeconds: 2
+            failureThreshold: 150
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 10
@@ -67,7 +71,6 @@ spec:
             httpGet: {path: /readyz, port: http}
             periodSeconds: 5
             timeoutSeconds: 5
-          {{- end }}
           {{- if eq $part "api" }}
           # So that it leaves the Service before it stops answering.
           lifecycle: {preStop: {exec: {command: [sleep, "5"]}}}
@@ -81,6 +84,9 @@ spec:
             {{- if $.Values.modelStore.existingClaim }}
             - {name: models, mountPath: /models}
             {{- end }}
+            {{- range $.Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: scratch, emptyDir: {}}
         - {name: settings, configMap: {name: {{ include "streamrec.name" $ }}}}
@@ -89,6 +95,9 @@ spec:
         {{- end }}
         {{- with $.Values.modelStore.existingClaim }}
         - {name: models, persistentVolumeClaim: {claimName: {{ quote . }}}}
+        {{- end }}
+        {{- range $.Values.extraVolumes }}
+        - {{ toJson . }}
         {{- end }}
 {{- end }}
 {{- end }}

@@ -19,5 +19,11 @@ spec:
         - {{- include "streamrec.container" (dict "root" . "command" "migrate" "own" (merge (dict "gpu" false) .Values.migration)) | nindent 10 }}
           volumeMounts:
             - {name: scratch, mountPath: /tmp}
+            {{- range .Values.extraVolumeMounts }}
+            - {{ toJson . }}
+            {{- end }}
       volumes:
         - {name: scratch, emptyDir: {}}
+        {{- range .Values.extraVolumes }}
+        - {{ toJson . }}
+        {{- end }}

@@ -12,7 +12,7 @@ spec:
     # Without a topic, the lag is that of all the group's topics.
     - type: kafka
       metadata:
-        bootstrapServers: {{ quote .Values.kafka.brokers }}
+        bootstrapServers: {{ include "streamrec.kedaBrokers" . | quote }}
         consumerGroup: "{{ .Values.kafka.namespace }}.worker"
         lagThreshold: {{ int .Values.keda.lagThreshold | quote }}
         offsetResetPolicy: earliest

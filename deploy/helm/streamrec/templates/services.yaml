@@ -7,8 +7,8 @@ metadata:
   labels: {{- include "streamrec.labels" $ | nindent 4 }}
     app.kubernetes.io/component: {{ $part }}
 spec:
-  {{- if eq $part "worker" }}
-  # Only for scraping, which matters most while a worker is not ready.
+  {{- if ne $part "api" }}
+  # Only for scraping, which matters most while a process is not ready.
   clusterIP: None
   publishNotReadyAddresses: true
   {{- end }}
@@ -16,6 +16,7 @@ spec:
     app.kubernetes.io/component: {{ $part }}
   ports:
     - {name: http, port: 8080, targetPort: http}
+{{- if ne $part "trainer" }}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -28,4 +29,5 @@ spec:
   selector:
     matchLabels: {{- include "streamrec.selector" $ | nindent 6 }}
       app.kubernetes.io/component: {{ $part }}
+{{- end }}
 {{- end }}
