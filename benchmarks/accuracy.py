@@ -21,16 +21,16 @@ from engine.evaluation.replay import tested_targets
 from engine.evaluation.report import evaluate
 from engine.evaluation.split import Split
 from engine.log import Log
+from engine.rules.policy import Ask, Policy
+from engine.search.trending import Trending
 from engine.serving.model import ServedModel
-from engine.serving.policy import Ask, Policy
 from engine.serving.recommender import Recommender
-from engine.serving.trending import Trending
 from engine.simulator import Population, simulate
 from engine.training.progress import silent
 from schemas.event import Event, EventType
 from stream_app.cli.output import print_table
 from stream_app.report.tables import tables
-from stream_app.training import train_bundle
+from stream_app.trainer.training import train_bundle
 
 _LOG_IS_COMPLETE = 2**62  # as "now": no outcome is still to come
 _STEPS = 5
@@ -127,7 +127,7 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     model, lists, targets = recommender.model, [], tested_targets(split)
     for event in targets:
         history = split.history(split.data.users[event], event)
-        users, permits = model.cache.update([history]), model.shelf.permits([history], Ask(10))
+        users, permits = model.cache.update([history]), model.items.permits([history], Ask(10))
         (best,) = model.search.retrieval.candidates(users.addresses, users.vectors, permits, 10)
         lists.append(model.vocabulary.item_ids[best].tolist())
     wanted = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()

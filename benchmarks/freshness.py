@@ -21,13 +21,13 @@ from engine.log import Log
 from engine.training.progress import silent
 from stream_app.cli.output import print_table
 from stream_app.ingest.importer import store_events
+from stream_app.live.recommenders import load_model, replay_recommender
 from stream_app.operations.rollout import Rollout
 from stream_app.report.tables import estimate_text
-from stream_app.serving import load_model, replay_recommender
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.trainer.run import Trainer
-from stream_app.training import train_version
+from stream_app.trainer.training import train_version
 
 _SLICES = 8
 _COMPARED_AFTER = 4  # slices, when a model is also trained afresh

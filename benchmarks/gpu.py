@@ -27,7 +27,7 @@ from engine.runtime.onnx_export import export_graph
 from engine.runtime.signatures import Signatures, Size
 from engine.runtime.tables import RankTables
 from engine.runtime.torch_executor import TorchExecutor
-from engine.training.optimiser import Optimiser
+from engine.training.encoder.optimiser import Optimiser
 
 _ITEMS = 3417
 _TOLERANCES = {False: 5e-3, True: 3e-2}  # by whether products are in float16

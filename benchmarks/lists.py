@@ -15,16 +15,16 @@ from engine.config import configure
 from engine.evaluation.replay import moments, target_ids
 from engine.evaluation.split import Split
 from engine.log import Log
+from engine.rules.catalogue import Change
 from engine.runtime.bundle import Bundle
-from engine.serving.catalogue import Change
+from engine.search.related import directions
+from engine.search.trending import WINDOW_EVENTS, Trending
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
-from engine.serving.related import directions
-from engine.serving.trending import WINDOW_EVENTS, Trending
 from engine.training.progress import silent
-from stream_app.serving import policy_of
+from stream_app.live.recommenders import policy_of
 from stream_app.settings import Settings
-from stream_app.training import train_bundle
+from stream_app.trainer.training import train_bundle
 from tests.support.models import history_of
 
 _FIRST_EVENTS = 10

@@ -22,7 +22,7 @@ from engine.model.fresh import fresh_attention, random_projection
 from engine.runtime.bundle import Bundle
 from engine.simulator import Population, simulate
 from engine.training.progress import silent
-from stream_app.training import train_bundle
+from stream_app.trainer.training import train_bundle
 from tests.support.models import histories_of
 
 OPTIONS = [

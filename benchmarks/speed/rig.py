@@ -22,7 +22,7 @@ from schemas.event import EventType
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
-from stream_app.training import train_bundle
+from stream_app.trainer.training import train_bundle
 from tests.support.servers import Kafka, Postgres, running
 from tests.support.site import Site, new_database
 

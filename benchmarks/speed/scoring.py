@@ -20,18 +20,18 @@ from benchmarks.speed.rig import (
     split,
 )
 from benchmarks.speed.variants import with_items, with_window
+from engine.history.history import History
+from engine.rules.catalogue import Change
+from engine.rules.policy import Ask
 from engine.runtime.bundle import Bundle
-from engine.serving.catalogue import Change
-from engine.serving.history import History
+from engine.search.retrieval import Retrieval
 from engine.serving.model import ServedModel
 from engine.serving.model_lists import rehearse
-from engine.serving.policy import Ask
 from engine.serving.recommender import Recommender
-from engine.serving.retrieval import Retrieval
 from schemas.catalogue import Item
 from schemas.event import Event, EventType
 from stream_app.ingest.chunks import chunks
-from stream_app.serving import policy_of
+from stream_app.live.recommenders import policy_of
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from tests.support.models import histories_of
@@ -73,9 +73,9 @@ def microseconds(
 def _top_20(model: ServedModel) -> Score:
     def score(histories: Sequence[History]) -> None:
         for chunk in chunks(histories, model.users_at_once):
-            users, permits = model.cache.update(chunk), model.shelf.permits(chunk, Ask(20))
+            users, permits = model.cache.update(chunk), model.items.permits(chunk, Ask(20))
             best = model.search.retrieval.candidates(users.addresses, users.vectors, permits, 20)
-            model.shelf.item_ids[best].tolist()
+            model.items.item_ids[best].tolist()
 
     return score
 
@@ -175,9 +175,9 @@ def catalogue_size(rig: Rig) -> None:
         loading, model = time.monotonic() - started, recommender.model
         model.warm(histories)
         cost = microseconds(_lists(recommender), histories, model.vocabulary.names.items[:3000])
-        exact, shares = Retrieval(model.shelf.search_tables.item_vectors, None), []
+        exact, shares = Retrieval(model.items.search_tables.item_vectors, None), []
         for chunk in chunks(histories[:512], 32):
-            users, permits = model.cache.update(chunk), model.shelf.permits(chunk, Ask(40))
+            users, permits = model.cache.update(chunk), model.items.permits(chunk, Ask(40))
             found, best = (
                 each.candidates(users.addresses, users.vectors, permits, 40)
                 for each in (model.search.retrieval, exact)

@@ -7,14 +7,14 @@ import numpy as np
 from engine.arrays import Ints
 from engine.evaluation.split import Split
 from engine.features import FAVOURITE
-from engine.serving.catalogue import LiveCatalogue
+from engine.history.history import History
+from engine.rules.catalogue import LiveCatalogue
+from engine.rules.policy import Ask
+from engine.search.retrieval import Permits
+from engine.search.transitions import Transitions
+from engine.search.trending import WINDOW_EVENTS, Trending
 from engine.serving.fallback import permitted
-from engine.serving.history import History
-from engine.serving.policy import Ask
-from engine.serving.retrieval import Permits
-from engine.serving.transitions import Transitions
-from engine.serving.trending import WINDOW_EVENTS, Trending
-from engine.training.successors import count_successors
+from engine.training.data.successors import count_successors
 
 _REFRESHES = 50
 

@@ -11,7 +11,7 @@ from engine.evaluation.replay import moments, target_ids
 from engine.evaluation.split import Split
 from engine.log import Log
 from engine.serving.recommender import Recommender
-from engine.training.holdout import rows_of_random_users
+from engine.training.data.holdout import rows_of_random_users
 from engine.training.pipeline import dataset
 from engine.training.progress import Progress
 

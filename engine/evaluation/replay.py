@@ -10,14 +10,14 @@ from engine import features as f
 from engine.arrays import Ints
 from engine.evaluation.baselines import Baselines
 from engine.evaluation.split import Split
-from engine.serving.history import History
+from engine.history.history import History
+from engine.history.states import lengths_of
 from engine.serving.recommender import Recommender
-from engine.serving.user_state import lengths_of
-from engine.training.holdout import rows_of_random_users
-from engine.training.item_statistics import item_means
-from engine.training.labels import WATCH, TaskExamples
+from engine.training.data.holdout import rows_of_random_users
+from engine.training.data.item_statistics import item_means
+from engine.training.data.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
-from engine.training.ranker_examples import moments_before
+from engine.training.ranker.examples import moments_before
 from schemas.event import Event, EventType
 from schemas.recommendation import TASKS
 

@@ -8,7 +8,7 @@ from engine.evaluation.metrics import Estimate
 from engine.evaluation.replay import list_predictions, task_predictions
 from engine.evaluation.split import Split
 from engine.serving.recommender import Recommender
-from engine.training.labels import task_examples
+from engine.training.data.labels import task_examples
 from engine.training.progress import Progress, silent
 from schemas.recommendation import ScoresGiven
 

@@ -4,9 +4,9 @@ from functools import cached_property
 import numpy as np
 
 from engine.arrays import Flags, Ints
+from engine.history.history import History
 from engine.log import Log
-from engine.serving.history import History
-from engine.training.dataset import Dataset
+from engine.training.data.dataset import Dataset
 from schemas.errors import StreamrecError
 
 

@@ -10,7 +10,7 @@ from safetensors.numpy import load_file
 from engine.arrays import Array
 from engine.config import Config
 from engine.runtime.tables import Tables
-from engine.serving.index import ItemIndex
+from engine.search.index import ItemIndex
 from engine.vocabulary import Names, Vocabulary
 from schemas.errors import StreamrecError
 from schemas.recommendation import ScoresGiven

@@ -23,7 +23,7 @@ from engine.runtime.bundle import Facts, Manifest
 from engine.runtime.onnx_export import export_graph
 from engine.runtime.probes import PROBE_USERS
 from engine.runtime.tables import Tables
-from engine.serving.index import cluster
+from engine.search.index import cluster
 from engine.vocabulary import Names
 
 

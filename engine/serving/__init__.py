@@ -1,1 +1,1 @@
-"""User state, caches, retrieval and the Recommender that joins them."""
+"""The Recommender and its lists."""

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
-from engine.serving.catalogue import LiveCatalogue
-from engine.serving.history import History
-from engine.serving.policy import Ask
+from engine.history.history import History
+from engine.rules.catalogue import LiveCatalogue
+from engine.rules.policy import Ask
 from schemas.recommendation import ScoredItem
 
 

@@ -1,14 +1,14 @@
 from collections.abc import Sequence
 
+from engine.history.history import History
+from engine.history.state_cache import EncodingCache, Users, slots_within
+from engine.history.states import counts_of
+from engine.rules.catalogue import LiveCatalogue
 from engine.runtime.backend import Ranked, RankInputs
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import CPU, BackendChoice, open_backend
-from engine.serving.cache import EncodingCache, Users, slots_within
-from engine.serving.catalogue import LiveCatalogue
-from engine.serving.history import History
-from engine.serving.search import Found, Search
-from engine.serving.shelf import Shelf
-from engine.serving.user_state import counts_of
+from engine.search.search import Found, Search
+from engine.serving.model_items import ModelItems
 
 
 class ServedModel:
@@ -25,18 +25,18 @@ class ServedModel:
         self.version, self.vocabulary = version, bundle.vocabulary
         self.config, self.facts = bundle.manifest.config, bundle.manifest.facts
         self.exclude_seen = self.facts.exclude_seen if exclude_seen is None else exclude_seen
-        self.shelf = Shelf(bundle.tables, bundle.vocabulary, self.exclude_seen)
+        self.items = ModelItems(bundle.tables, bundle.vocabulary, self.exclude_seen)
         slots = slots_within(cache_bytes, self.config.model)
-        self.backend, self.passed_over = open_backend(choice, bundle, self.shelf.tables, slots)
+        self.backend, self.passed_over = open_backend(choice, bundle, self.items.tables, slots)
         self.cache = EncodingCache(self.backend, self.config.model, bundle.vocabulary, cache_bytes)
         self.users_at_once = min(self.backend.users_at_once, self.cache.capacity)
         self.search = Search(
-            self.shelf.search_tables, bundle.index, self.config, self.vocabulary.names
+            self.items.search_tables, bundle.index, self.config, self.vocabulary.names
         )
 
     def follow(self, catalogue: LiveCatalogue) -> None:
-        if self.shelf.follow(catalogue):
-            self.backend.refresh_items(self.shelf.trained)
+        if self.items.follow(catalogue):
+            self.backend.refresh_items(self.items.trained)
 
     def rank(self, users: Users, found: Found) -> Ranked:
         """The ESU and the heads."""

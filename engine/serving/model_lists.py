@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engine.serving.catalogue import LiveCatalogue
-from engine.serving.history import History
+from engine.history.history import History
+from engine.rules.catalogue import LiveCatalogue
+from engine.rules.ordering import arrange, within_caps
+from engine.rules.policy import Ask, Policy
 from engine.serving.model import ServedModel
-from engine.serving.ordering import arrange, within_caps
-from engine.serving.policy import Ask, Policy
 from engine.serving.queue import queues
 from engine.serving.reasons import add_reasons
 from engine.serving.wire import scored_items
@@ -46,7 +46,7 @@ def model_lists(
         for each, items in zip(histories, lists, strict=True)
     ]
     if ask.queue:
-        users, permits = model.cache.update(histories), model.shelf.permits(histories, ask)
+        users, permits = model.cache.update(histories), model.items.permits(histories, ask)
         generated = queues(model, users, permits, policy.blend, ask.queue)
         for each, queue in zip(served, generated, strict=True):
             each.queue = queue
@@ -59,8 +59,8 @@ def rehearse(model: ServedModel) -> None:
     for item_id in model.vocabulary.names.items[:2]:
         histories[0].add(Event("", item_id, EventType.CLICK, 0))
     model_lists(model, histories, LiveCatalogue(), Policy(), ask)
-    users, permits = model.cache.update(histories), model.shelf.permits(histories, ask)
-    model.shelf.new_candidates(users.addresses, users.vectors, permits, np.zeros(1, np.int64), 1)
+    users, permits = model.cache.update(histories), model.items.permits(histories, ask)
+    model.items.new_candidates(users.addresses, users.vectors, permits, np.zeros(1, np.int64), 1)
     model.cache.drop([""])
     model.cache.hits = model.cache.misses = 0
 
@@ -69,7 +69,7 @@ def _ranked(
     model: ServedModel, histories: Sequence[History], policy: Policy, ask: Ask, count: int
 ) -> list[list[ScoredItem]]:
     """The first k items or, for the caps to choose from, all."""
-    shelf, tasks = model.shelf, model.facts.tasks
+    shelf, tasks = model.items, model.facts.tasks
     users = model.cache.update(histories)  # the encoder
     permits = shelf.permits(histories, ask)  # the rules
     seeds, new = np.zeros(len(histories), np.int64), None

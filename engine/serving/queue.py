@@ -4,16 +4,16 @@ import numpy as np
 
 from engine import features as f
 from engine.arrays import Ints
-from engine.serving.cache import SCRATCH_SLOTS, Users
-from engine.serving.model import ServedModel
-from engine.serving.policy import Blend
-from engine.serving.retrieval import Permits
-from engine.serving.user_state import (
+from engine.history.state_cache import SCRATCH_SLOTS, Users
+from engine.history.states import (
     UserState,
     absorb_all,
     bar,
     gap_in,
 )
+from engine.rules.policy import Blend
+from engine.search.retrieval import Permits
+from engine.serving.model import ServedModel
 from engine.serving.wire import scored_items
 from schemas.recommendation import ScoredItem
 
@@ -56,7 +56,7 @@ def _generate(
         users = model.cache.advanced(users)
     items, blended, scores = (np.stack(column, 1) for column in zip(*chosen, strict=True))
     lengths = np.count_nonzero(items, axis=1)
-    return scored_items(model.shelf.item_ids[items], blended, scores, lengths, model.facts.tasks)
+    return scored_items(model.items.item_ids[items], blended, scores, lengths, model.facts.tasks)
 
 
 def _usual_move(state: UserState) -> Ints:

@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.arrays import Array, Floats
 from engine.features import IMPRESSION, ROW_TIME, ROW_TYPE
-from engine.serving.history import History
+from engine.history.history import History
 from schemas.event import EventType
 from schemas.recommendation import Reason, ScoredItem
 

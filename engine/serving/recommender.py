@@ -4,15 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
+from engine.history.history import History
+from engine.rules.catalogue import Change, LiveCatalogue
+from engine.rules.ordering import within_caps
+from engine.rules.policy import Ask, Policy
+from engine.search.trending import Trending
 from engine.serving import fallback
 from engine.serving.canary import Canary
-from engine.serving.catalogue import Change, LiveCatalogue
-from engine.serving.history import History
 from engine.serving.model import ServedModel
 from engine.serving.model_lists import model_lists
-from engine.serving.ordering import within_caps
-from engine.serving.policy import Ask, Policy
-from engine.serving.trending import Trending
 from engine.serving.wire import task_columns
 from schemas.errors import StreamrecError
 from schemas.recommendation import Recommendation, TaskScores
@@ -62,7 +62,7 @@ class Recommender:
         scored: list[TaskScores] = []
         for start in range(0, len(item_ids), _SCORED_AT_ONCE):
             chunk = item_ids[start : start + _SCORED_AT_ONCE]
-            found = model.search.describe(users.addresses, model.shelf.rows(chunk)[None])
+            found = model.search.describe(users.addresses, model.items.rows(chunk)[None])
             scores = model.rank(users, found).scores
             columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
             scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)

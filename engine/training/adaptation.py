@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from engine.config import Config, Section
 from engine.features import TOKEN_ITEM
-from engine.training import parallel
-from engine.training.dataset import Dataset
+from engine.training.data.dataset import Dataset
+from engine.training.encoder import parallel
 
 _SPARSE, _DENSE = 12, 250  # examples of an item
 _MANY_EPOCHS = 30

@@ -13,15 +13,15 @@ from engine.runtime.bundle import Facts
 from engine.runtime.export import Network, TrainedModel
 from engine.runtime.tables import RankTables, Tables
 from engine.training.adaptation import adapted
-from engine.training.checkpoint import Checkpoint
-from engine.training.dataset import Dataset
-from engine.training.encoder_fit import EncoderFit
-from engine.training.holdout import hold_out
-from engine.training.item_statistics import item_statistics
-from engine.training.label_profiles import label_profiles
-from engine.training.labels import TaskExamples, task_examples
+from engine.training.data.dataset import Dataset
+from engine.training.data.holdout import hold_out
+from engine.training.data.item_statistics import item_statistics
+from engine.training.data.label_profiles import label_profiles
+from engine.training.data.labels import TaskExamples, task_examples
+from engine.training.encoder.checkpoint import Checkpoint
+from engine.training.encoder.fit import EncoderFit
 from engine.training.progress import Progress, silent
-from engine.training.ranker_stage import fit_ranker, search_tables
+from engine.training.ranker.stage import fit_ranker, search_tables
 from schemas.errors import StreamrecError
 
 MIN_TRANSITIONS = 100

@@ -13,14 +13,14 @@ from engine.log import Log
 from engine.runtime.bundle import Bundle
 from engine.runtime.export import Network, TrainedModel
 from engine.training.adaptation import adapted
-from engine.training.dataset import Dataset
-from engine.training.encoder_steps import EncoderSteps, Pace
-from engine.training.holdout import rows_of_random_users
-from engine.training.labels import TaskExamples, task_examples
+from engine.training.data.dataset import Dataset
+from engine.training.data.holdout import rows_of_random_users
+from engine.training.data.labels import TaskExamples, task_examples
+from engine.training.encoder.steps import EncoderSteps, Pace
+from engine.training.encoder.windows import Spans, learnable_spans, random_windows, tails
 from engine.training.pipeline import dataset, finished_model, new_network
 from engine.training.progress import Progress, silent
-from engine.training.ranker_stage import fit_ranker
-from engine.training.windows import Spans, learnable_spans, random_windows, tails
+from engine.training.ranker.stage import fit_ranker
 
 _MIN_BATCHES = 10  # of old events in an epoch, so that a few new ones cannot pull the model far
 _MIN_RANKER_EXAMPLES = 500

@@ -25,7 +25,7 @@ def demo(
     from stream_app.cli.output import progress_bars
     from stream_app.demo.script import Script
     from stream_app.ingest.records import FileReader, ReadOptions
-    from stream_app.logs import configure_logging
+    from stream_app.process.logs import configure_logging
 
     configure_logging("warning")
     if events is None:

@@ -44,8 +44,8 @@ def evaluate(
     from engine.evaluation.split import Split
     from schemas.fields import parse_timestamp, wall_clock_ms
     from stream_app.cli.output import print_json, print_table, progress_bars
+    from stream_app.live.recommenders import replay_recommender, served_model
     from stream_app.report.tables import headline, tables
-    from stream_app.serving import replay_recommender, served_model
     from stream_app.store.log_reader import read_log
     from stream_app.store.stores import Stores
 
@@ -68,7 +68,7 @@ def evaluate(
             Split.in_time(log, test_share, cut_ms) if split == "time" else Split.leave_one_out(log)
         )
         if version is None:
-            from stream_app.training import train_bundle
+            from stream_app.trainer.training import train_bundle
 
             bundle = train_bundle(parts.training_log, config, Path(folder), progress)
         else:

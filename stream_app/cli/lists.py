@@ -51,8 +51,8 @@ def recommend(
     if publish and (category or exclude):
         raise StreamrecError("--publish would replace users' lists with filtered ones")
     from stream_app.cli.output import out, print_json, progress_bars
+    from stream_app.live.recommenders import usual_ask
     from stream_app.operations.republishing import current_lists
-    from stream_app.serving import usual_ask
     from stream_app.store.stores import Stores
 
     stores = Stores(settings)
@@ -76,8 +76,8 @@ def recommend(
 
 def republish_recent(settings: "Settings", stores: "Stores", users: int, rate: float) -> None:
     from stream_app.cli.output import progress_bars
+    from stream_app.live.recommenders import usual_ask
     from stream_app.operations.republishing import current_lists, paced
-    from stream_app.serving import usual_ask
 
     recent, done = stores.events.recent_users(users), 0
     with (
@@ -145,7 +145,7 @@ def score(
     from schemas.recommendation import TaskScores
     from stream_app.cli.output import out, print_json, print_table, progress_bars
     from stream_app.ingest.records import FileReader, ReadOptions
-    from stream_app.serving import CurrentRecommender
+    from stream_app.live.recommenders import CurrentRecommender
     from stream_app.store.stores import Stores
 
     reader = FileReader(file, ReadOptions(assignments(column, "--column"), encoding=encoding))

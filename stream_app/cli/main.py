@@ -107,7 +107,7 @@ def main() -> None:
         sys.exit(2)
     except Exception as error:
         from stream_app.cli.output import note
-        from stream_app.failures import explain
+        from stream_app.process.failures import explain
 
         if (explanation := explain(error)) is None:
             raise

@@ -112,7 +112,7 @@ def with_settings(*names: str, only: Collection[str] | None = None) -> Callable[
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
         def run(**arguments: Any) -> None:
-            from stream_app.logs import configure_logging
+            from stream_app.process.logs import configure_logging
             from stream_app.settings import load_settings
 
             given = {name: arguments.pop(name) for name in flags}

@@ -18,8 +18,8 @@ def worker(settings: "Settings") -> None:
     """Store events from Kafka and publish a list for each, until SIGTERM."""
     import logging
 
-    from stream_app.live.process import run_until_signal
-    from stream_app.logs import configure_logging
+    from stream_app.live.lifecycle import run_until_signal
+    from stream_app.process.logs import configure_logging
     from stream_app.worker.app import run_worker
 
     configure_logging(settings.log_level, logging.WARNING)
@@ -31,8 +31,8 @@ def serve(settings: "Settings") -> None:
     """Answer GET /recommendations/USER and show the console, until SIGTERM."""
     import logging
 
-    from stream_app.live.process import run_until_signal
-    from stream_app.logs import configure_logging
+    from stream_app.live.lifecycle import run_until_signal
+    from stream_app.process.logs import configure_logging
     from stream_app.web.api import Api
 
     configure_logging(settings.log_level, logging.WARNING)

@@ -7,7 +7,7 @@ import typer
 from schemas.errors import StreamrecError
 from stream_app.cli import options
 from stream_app.cli.options import KAFKA, STORE, with_settings
-from stream_app.plan import SWITCH_SECONDS, Arm
+from stream_app.store.plan import SWITCH_SECONDS, Arm
 
 if TYPE_CHECKING:
     from stream_app.operations.rollout import Rollout

@@ -33,8 +33,10 @@ def train(
 
     config = configure(preset, assignments(overrides, "--set"))
     stores = Stores(settings)
-    from engine.training.parallel import ShareDoneError  # only now, since PyTorch takes seconds
-    from stream_app.training import train_version
+    from engine.training.encoder.parallel import (
+        ShareDoneError,  # only now, since PyTorch takes seconds
+    )
+    from stream_app.trainer.training import train_version
 
     try:
         with progress_bars() as progress:

@@ -9,10 +9,10 @@ from itertools import islice
 import msgspec
 from aiokafka import AIOKafkaConsumer
 
-from engine.serving.catalogue import LiveCatalogue
+from engine.rules.catalogue import LiveCatalogue
+from engine.rules.policy import Ask
+from engine.search.trending import Trending
 from engine.serving.fallback import permitted
-from engine.serving.policy import Ask
-from engine.serving.trending import Trending
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms

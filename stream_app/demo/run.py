@@ -21,10 +21,10 @@ from stream_app.kafka.clients import open_consumer
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics
 from stream_app.operations.rollout import Rollout
-from stream_app.plan import Plan
 from stream_app.settings import Settings
+from stream_app.store.plan import Plan
 from stream_app.store.stores import Stores
-from stream_app.training import train_version
+from stream_app.trainer.training import train_version
 
 _SMALL = {"model.window": 32, "ranker.max_epochs": 2, "ranker.max_examples": 8000}
 _TINY = {"model.width": 32, "model.layers": 1, "training.max_tokens": 200_000}

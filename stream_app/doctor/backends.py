@@ -12,8 +12,8 @@ from engine.runtime.backend import Backend, RankInputs, UnavailableError
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import BEST_FIRST, open_backend
 from stream_app.doctor.finding import Finding
-from stream_app.failures import explain
-from stream_app.serving import backend_choice
+from stream_app.live.recommenders import backend_choice
+from stream_app.process.failures import explain
 from stream_app.settings import Settings
 
 _USERS = 128
@@ -25,7 +25,7 @@ def trial_bundle() -> Bundle:
     from engine.config import configure
     from engine.simulator import Population, simulate
     from engine.training.progress import silent
-    from stream_app.training import train_bundle
+    from stream_app.trainer.training import train_bundle
 
     config = configure("quick", {"training.max_epochs": 1, "ranker.max_epochs": 1})
     with TemporaryDirectory() as folder:

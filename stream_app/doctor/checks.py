@@ -5,8 +5,8 @@ from engine.runtime.bundle import Bundle
 from stream_app.doctor.backends import check_backends, trial_bundle
 from stream_app.doctor.finding import Finding
 from stream_app.doctor.kafka import check_kafka
-from stream_app.failures import explain
 from stream_app.kafka.decoding import Decoder
+from stream_app.process.failures import explain
 from stream_app.settings import Settings
 from stream_app.store.database import NoStoreError
 from stream_app.store.stores import Stores

@@ -5,7 +5,6 @@ from aiokafka.errors import KafkaError
 
 from schemas.errors import StreamrecError
 from stream_app.doctor.finding import Finding
-from stream_app.failures import explain
 from stream_app.kafka.clients import open_client, open_consumer
 from stream_app.kafka.metadata import describe
 from stream_app.kafka.topics import (
@@ -15,6 +14,7 @@ from stream_app.kafka.topics import (
     is_compacted,
     worker_group,
 )
+from stream_app.process.failures import explain
 from stream_app.settings import Settings
 
 

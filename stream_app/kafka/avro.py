@@ -10,7 +10,7 @@ from uuid import UUID
 
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.fields import check_size
-from stream_app.failures import RegistryOutageError
+from stream_app.process.failures import RegistryOutageError
 
 _HEADER_BYTES = 5
 _NO_SUCH_SCHEMA = 40403

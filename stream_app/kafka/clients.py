@@ -12,11 +12,11 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from schemas.errors import StreamrecError
-from stream_app.failures import KafkaOutageError
 from stream_app.kafka import internals
 from stream_app.kafka.security import security_options
+from stream_app.process.failures import KafkaOutageError
+from stream_app.process.tasks import cancel_all, descendants
 from stream_app.settings import Settings
-from stream_app.tasks import cancel_all, descendants
 
 ANSWER_SECONDS = 15  # for which a request may go unanswered
 MAX_REQUEST_BYTES = 950_000  # of records; managed services take requests of up to 1 MB

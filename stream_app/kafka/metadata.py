@@ -22,7 +22,7 @@ from aiokafka.protocol.types import (
     TaggedFields,
 )
 
-from stream_app.failures import KafkaOutageError
+from stream_app.process.failures import KafkaOutageError
 
 _BROKER_SECONDS = 3
 _METADATA = 3  # the request's key in Kafka's protocol

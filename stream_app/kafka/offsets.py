@@ -11,13 +11,13 @@ from aiokafka.structs import OffsetAndMetadata
 
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.fields import parse_timestamp, wall_clock_ms
-from stream_app.failures import KafkaOutageError
 from stream_app.kafka import internals
 from stream_app.kafka.clients import ANSWER_SECONDS, open_admin, open_consumer
 from stream_app.kafka.metadata import Described, Topic
 from stream_app.kafka.topics import Topics, require_topics, worker_group
+from stream_app.process.failures import KafkaOutageError
+from stream_app.process.tasks import discard
 from stream_app.settings import Settings
-from stream_app.tasks import discard
 
 log = structlog.get_logger(__name__)
 

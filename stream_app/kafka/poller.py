@@ -6,8 +6,8 @@ from itertools import chain
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
 
 from schemas.fields import wall_clock_ms
-from stream_app.failures import KafkaOutageError
 from stream_app.kafka.clients import ANSWER_SECONDS, rebalance_seconds
+from stream_app.process.failures import KafkaOutageError
 from stream_app.settings import Settings
 
 _POLL_MS = 200

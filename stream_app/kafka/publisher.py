@@ -10,11 +10,11 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
 from aiokafka.partitioner import murmur2
 
-from stream_app.failures import KafkaOutageError
 from stream_app.kafka import internals
 from stream_app.kafka.clients import ANSWER_SECONDS, MAX_REQUEST_BYTES, open_producer
 from stream_app.kafka.records import Record, Shorten
 from stream_app.kafka.size_limits import RECORD_OVERHEAD, SizeLimit, note_refusal, size_limit
+from stream_app.process.failures import KafkaOutageError
 from stream_app.settings import Settings
 
 _PARTITION_OVERHEAD = 128  # bytes in a request

@@ -8,7 +8,7 @@ import aiohttp
 from aiokafka.abc import AbstractTokenProvider
 
 from schemas.errors import StreamrecError
-from stream_app.failures import KafkaOutageError
+from stream_app.process.failures import KafkaOutageError
 from stream_app.settings.sections import KafkaSettings
 
 

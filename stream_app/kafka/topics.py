@@ -8,9 +8,9 @@ from aiokafka import AIOKafkaClient, errors
 from aiokafka.admin import NewTopic
 
 from schemas.errors import StreamrecError
-from stream_app.failures import KafkaOutageError
 from stream_app.kafka.clients import open_admin, open_client
 from stream_app.kafka.metadata import Topic, describe, topic_config
+from stream_app.process.failures import KafkaOutageError
 from stream_app.settings import Settings
 
 NOT_COMPACTED = "not compacted, so quiet users' lists expire, and erased ones stay until then"

@@ -9,7 +9,7 @@ from stream_app.live.activity import Activity
 from stream_app.live.health import Health
 from stream_app.live.histories import HistoryCache
 from stream_app.live.quality import LiveQuality
-from stream_app.serving import MEGABYTE, StoredTrending, policy_of
+from stream_app.live.recommenders import MEGABYTE, StoredTrending, policy_of
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores

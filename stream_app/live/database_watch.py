@@ -3,8 +3,8 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
-from stream_app.failures import DatabaseOutageError
 from stream_app.live.health import Health
+from stream_app.process.failures import DatabaseOutageError
 from stream_app.store.database import Database
 
 HUNG_SECONDS = 5.0

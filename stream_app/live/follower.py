@@ -10,8 +10,8 @@ from stream_app.kafka.publisher import forget_keys
 from stream_app.live.context import Context
 from stream_app.live.plan_follower import PlanFollower
 from stream_app.live.timers import Timers
-from stream_app.plan import Plan
 from stream_app.store.erasure import digest
+from stream_app.store.plan import Plan
 from stream_app.store.stores import Revisions
 
 

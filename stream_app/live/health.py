@@ -10,8 +10,8 @@ from typing import TypeVar
 import structlog
 import tenacity
 
-from stream_app.failures import explain, failed_service, is_outage
 from stream_app.live import metrics
+from stream_app.process.failures import explain, failed_service, is_outage
 
 log = structlog.get_logger(__name__)
 

@@ -2,7 +2,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice
 
-from engine.serving.history import BYTES_PER_EVENT, History
+from engine.history.history import BYTES_PER_EVENT, History
 from schemas import limits
 from schemas.event import Event
 from stream_app.store.events import EventStore

@@ -9,14 +9,14 @@ from contextlib import suppress
 
 import structlog
 
-from engine.serving.history import History
+from engine.history.history import History
 from engine.serving.model import ServedModel
 from engine.serving.model_lists import rehearse
-from stream_app.failures import explain, is_database_failure
 from stream_app.live import metrics
 from stream_app.live.context import Context
-from stream_app.plan import Plan
-from stream_app.serving import load_model, use_plan
+from stream_app.live.recommenders import load_model, use_plan
+from stream_app.process.failures import explain, is_database_failure
+from stream_app.store.plan import Plan
 
 log = structlog.get_logger(__name__)
 

@@ -5,12 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
+from engine.history.history import History
 from engine.serving.canary import TRENDING
-from engine.serving.history import History
 from schemas.event import Event, EventType
 from schemas.recommendation import Recommendation
 from stream_app.live import metrics
-from stream_app.plan import Plan
+from stream_app.store.plan import Plan
 from stream_app.store.quality import USER_GROUPS, Tally
 
 TOP = 10

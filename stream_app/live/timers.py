@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 
 from stream_app.live.health import Health
-from stream_app.tasks import first_to_end
+from stream_app.process.tasks import first_to_end
 
 Job = Callable[[], Awaitable[None]]
 Timers = dict[Job, float]

@@ -4,10 +4,10 @@ import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from stream_app.failures import explain, is_outage
 from stream_app.ingest.chunks import chunks
 from stream_app.operations.tombstones import Published, publish_tombstones
 from stream_app.operations.waiting import wait_for_workers
+from stream_app.process.failures import explain, is_outage
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 

@@ -5,12 +5,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, contextmanager
 
-from engine.serving.policy import Ask
+from engine.rules.policy import Ask
 from schemas.recommendation import Recommendation
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics, require_topics
 from stream_app.live.list_publisher import ListPublisher, Lists
-from stream_app.serving import CurrentRecommender
+from stream_app.live.recommenders import CurrentRecommender
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores

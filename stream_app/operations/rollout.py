@@ -8,9 +8,9 @@ from msgspec.structs import replace
 
 from engine.serving.model import ServedModel
 from schemas.errors import StreamrecError
-from stream_app.plan import SWITCH_SECONDS, Arm, Plan
 from stream_app.store.audit import operator_name
 from stream_app.store.deployment import Deployment
+from stream_app.store.plan import SWITCH_SECONDS, Arm, Plan
 from stream_app.store.stores import Stores
 
 _POLL_SECONDS = 0.05

@@ -7,13 +7,13 @@ import msgspec
 from aiokafka.errors import KafkaError
 
 from schemas.errors import StreamrecError
-from stream_app.failures import explain
 from stream_app.kafka.lag import PartitionLag, read_backlog
 from stream_app.kafka.topics import NOT_COMPACTED, Topics
-from stream_app.plan import Plan
+from stream_app.process.failures import explain
 from stream_app.settings import Settings
 from stream_app.store.deployment import WorkerReport
 from stream_app.store.lease import Run
+from stream_app.store.plan import Plan
 from stream_app.store.skipped import SkippedName
 from stream_app.store.stores import Stores
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from engine.runtime.bundle import Facts
-from stream_app.plan import Plan
+from stream_app.store.plan import Plan
 from stream_app.store.registry import Version
 from stream_app.store.stores import Stores
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from cronsim import CronSim, CronSimError
 from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
 
-from engine.serving.policy import Blend
+from engine.rules.policy import Blend
 from schemas.errors import InvalidRecordError
 from schemas.event import parse_type
 from schemas.mapping import FIELDS, SKIP, EventMapping

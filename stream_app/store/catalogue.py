@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 import sqlalchemy as sa
 
-from engine.serving.catalogue import Change
+from engine.rules.catalogue import Change
 from schemas.catalogue import Item, User
 from stream_app.store.database import Database
 from stream_app.store.dialects import as_json, fields_of, rows_parameter

@@ -12,10 +12,10 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 
 from schemas.errors import StreamrecError
-from stream_app.plan import Plan
 from stream_app.store.audit import Audit
 from stream_app.store.database import Database
 from stream_app.store.dialects import as_json
+from stream_app.store.plan import Plan
 from stream_app.store.registry import Registry
 from stream_app.store.tables import deployment, workers
 

@@ -8,7 +8,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from engine.arrays import Ints
-from engine.serving.trending import WINDOW_EVENTS
+from engine.search.trending import WINDOW_EVENTS
 from schemas.event import Event, EventType
 from stream_app.store.database import Database
 from stream_app.store.dialects import rows_parameter

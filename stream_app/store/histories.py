@@ -9,7 +9,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from engine.features import DISLIKE, NOT_WATCHED
-from engine.serving.history import History
+from engine.history.history import History
 from schemas import limits
 from stream_app.store.database import Database
 from stream_app.store.dialects import rows_parameter

@@ -20,17 +20,17 @@ from engine.training.progress import Progress
 from engine.training.warm_start import UnlikeParentError, warm_start
 from schemas.errors import StreamrecError
 from schemas.fields import wall_clock_ms
-from stream_app.failures import explain
+from stream_app.live.recommenders import MEGABYTE, replay_recommender
 from stream_app.operations.rollout import Rollout, prune
-from stream_app.plan import Plan
-from stream_app.serving import MEGABYTE, replay_recommender
+from stream_app.process.failures import explain
 from stream_app.settings import Settings
 from stream_app.store.deployment import Deployment
 from stream_app.store.lease import LeaseHeldError
 from stream_app.store.log_reader import Caps, read_capped_log
+from stream_app.store.plan import Plan
 from stream_app.store.registry import Origin, Version
 from stream_app.store.stores import Stores
-from stream_app.training import exported
+from stream_app.trainer.training import exported
 
 log = structlog.get_logger(__name__)
 

@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 import structlog
 from cronsim import CronSim
 
-from stream_app.failures import explain, is_database_failure
 from stream_app.live.health import Health
+from stream_app.process.failures import explain, is_database_failure
 from stream_app.settings.sections import TrainerSettings
 from stream_app.store.lease import Run
 from stream_app.trainer.run import Trainer

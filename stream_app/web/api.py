@@ -7,14 +7,14 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from schemas.errors import InvalidRecordError
-from stream_app.failures import OutageError, explain, is_outage
 from stream_app.live.context import Context
 from stream_app.live.health import Health
-from stream_app.live.process import run_following
+from stream_app.live.lifecycle import run_following
+from stream_app.live.recommenders import usual_ask
 from stream_app.live.timers import run_timers
-from stream_app.serving import usual_ask
+from stream_app.process.failures import OutageError, explain, is_outage
+from stream_app.process.tasks import first_to_end
 from stream_app.settings import Settings
-from stream_app.tasks import first_to_end
 from stream_app.web import openapi
 from stream_app.web.access import Access
 from stream_app.web.batcher import Batcher

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from engine.serving.policy import Ask
+from engine.rules.policy import Ask
 from schemas.recommendation import Recommendation
-from stream_app.failures import OutageError
 from stream_app.live import metrics
 from stream_app.live.activity import BatchSummary
 from stream_app.live.context import Context
+from stream_app.process.failures import OutageError
 
 MAX_WAITING = 4096
 _AT_ONCE = 256

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from aiohttp import web
 
-from engine.serving.policy import Ask
+from engine.rules.policy import Ask
 from stream_app.report.live import periods
 from stream_app.report.status import stored_status
 from stream_app.report.versions import summaries

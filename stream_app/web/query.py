@@ -6,7 +6,7 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta
 
-from engine.serving.policy import Ask
+from engine.rules.policy import Ask
 from schemas.errors import InvalidRecordError
 from schemas.fields import parse_id
 from schemas.limits import MAX_ID_CHARACTERS, MAX_LIST_ITEMS, MAX_QUEUE_ITEMS

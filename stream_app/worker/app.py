@@ -10,9 +10,9 @@ from stream_app.kafka.offsets import place_new_group, start_time
 from stream_app.kafka.topics import Topics, catalogue_group, worker_group
 from stream_app.live.context import Context
 from stream_app.live.health import Health
-from stream_app.live.process import run_following
+from stream_app.live.lifecycle import run_following
+from stream_app.process.tasks import first_to_end
 from stream_app.settings import Settings
-from stream_app.tasks import first_to_end
 from stream_app.web.probes import probe_routes
 from stream_app.web.server import listening
 from stream_app.worker.batch import BatchProcessor

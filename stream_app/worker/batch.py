@@ -17,7 +17,7 @@ from stream_app.kafka.records import Record, dead_letter_record
 from stream_app.live import metrics
 from stream_app.live.context import Context
 from stream_app.live.list_publisher import Lists
-from stream_app.serving import usual_ask
+from stream_app.live.recommenders import usual_ask
 from stream_app.store.unchecked import Sender
 
 _USERS_AT_ONCE = 512  # bounds the histories that are in memory beyond the budget

@@ -19,7 +19,7 @@ from stream_app.kafka.poller import Poller
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import require_topics
 from stream_app.live.context import Context
-from stream_app.tasks import first_to_end
+from stream_app.process.tasks import first_to_end
 from stream_app.worker.kafka_watch import watch_kafka
 
 _COMMIT_SECONDS = 1.0

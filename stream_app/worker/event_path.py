@@ -14,7 +14,7 @@ from stream_app.live import metrics
 from stream_app.live.activity import BatchSummary
 from stream_app.live.context import Context
 from stream_app.live.list_publisher import ListPublisher, Lists
-from stream_app.tasks import discard
+from stream_app.process.tasks import discard
 from stream_app.worker.batch import BatchProcessor, Output
 from stream_app.worker.side_work import SideWork
 

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Mapping
 
-from stream_app.failures import KafkaOutageError
 from stream_app.kafka.clients import open_client
 from stream_app.kafka.metadata import Topic, describe
 from stream_app.live.health import Health
+from stream_app.process.failures import KafkaOutageError
 from stream_app.settings import Settings
 
 _PING_SECONDS = 2.0

@@ -12,7 +12,7 @@ from mode import CrashingSupervisor
 
 from schemas.errors import StreamrecError
 from stream_app.live.context import Context
-from stream_app.tasks import first_to_end
+from stream_app.process.tasks import first_to_end
 
 _WINDOW_SECONDS = 2.0
 _WINDOW_VALUES = 100

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.log import EVENT_COLUMNS, Log
-from engine.training.dataset import Dataset
-from engine.training.labels import task_examples
-from engine.training.windows import Spans, batches, random_windows
+from engine.training.data.dataset import Dataset
+from engine.training.data.labels import task_examples
+from engine.training.encoder.windows import Spans, batches, random_windows
 from schemas.event import EventType
 
 MINUTE = 60_000

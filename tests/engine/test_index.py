@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from engine.serving.index import ItemIndex, cluster
-from engine.serving.retrieval import Permits, Retrieval
-from engine.serving.user_state import UserState, addresses
+from engine.history.states import UserState, addresses
+from engine.search.index import ItemIndex, cluster
+from engine.search.retrieval import Permits, Retrieval
 
 ITEMS, WIDTH, USERS, COUNT = 30_000, 32, 48, 40
 

@@ -7,17 +7,17 @@ import torch
 from msgspec.structs import replace
 
 from engine.log import Log
-from engine.training.catalogue import Catalogue
-from engine.training.checkpoint import Checkpoint
-from engine.training.dataset import Dataset
-from engine.training.encoder_fit import EncoderFit
-from engine.training.holdout import hold_out
-from engine.training.item_statistics import statistics_before
-from engine.training.labels import task_examples
+from engine.training.data.catalogue import Catalogue
+from engine.training.data.dataset import Dataset
+from engine.training.data.holdout import hold_out
+from engine.training.data.item_statistics import statistics_before
+from engine.training.data.labels import task_examples
+from engine.training.encoder.checkpoint import Checkpoint
+from engine.training.encoder.fit import EncoderFit
 from engine.training.pipeline import new_network
 from engine.training.progress import silent
-from engine.training.ranker_examples import Replay
-from engine.training.ranker_fit import SequenceFit
+from engine.training.ranker.examples import Replay
+from engine.training.ranker.fit import SequenceFit
 from tests.support.models import NOW_MS
 
 WINDOW_MS = 1_800_000

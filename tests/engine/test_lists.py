@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
+from engine.history.history import History
+from engine.rules.catalogue import Change
+from engine.rules.policy import Ask, Policy
+from engine.search.related import directions
+from engine.search.trending import Trending
 from engine.serving.canary import Canary
-from engine.serving.catalogue import Change
-from engine.serving.history import History
-from engine.serving.policy import Ask, Policy
 from engine.serving.recommender import Recommender
-from engine.serving.related import directions
-from engine.serving.trending import Trending
 from schemas.catalogue import Item, User
 from schemas.event import Event, EventType
 from tests.support.models import histories_of, history_of, recommender_of

@@ -14,22 +14,22 @@ import torch
 
 from engine.config import configure
 from engine.features import TOKEN_MINUTE
+from engine.history.states import addresses
 from engine.log import Log
 from engine.model import sparse
 from engine.model.encoder import Encoder
 from engine.model.feed_forward import Experts
 from engine.model.performer import PerformerPass, orthogonal_features
+from engine.rules.policy import Ask
 from engine.runtime.choice import CPU, BackendChoice
 from engine.runtime.signatures import Signatures
 from engine.runtime.tensorrt_builder import build_plan
 from engine.serving.model import ServedModel
-from engine.serving.policy import Ask
-from engine.serving.user_state import addresses
 from engine.training.pipeline import train
 from engine.training.progress import silent
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
-from stream_app.training import exported
+from stream_app.trainer.training import exported
 from tests.engine.test_serving_equals_a_fresh_pass import Users
 from tests.support.models import (
     NOW_MS,
@@ -125,7 +125,7 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
 
     # The encoder alone ranks the current item's artist high, which chance would for 1 in 30.
     users = recommender.model.cache.update(histories)
-    permits = recommender.model.shelf.permits(histories, Ask(5))
+    permits = recommender.model.items.permits(histories, Ask(5))
     best = recommender.model.search.retrieval.candidates(users.addresses, users.vectors, permits, 5)
     artists = np.array([[each[:-1] for each in own] for own in bundle.vocabulary.item_ids[best]])
     assert (artists == np.array([[each.current_item[:-1]] for each in histories])).mean() > 0.15
@@ -201,7 +201,7 @@ def test_the_other_searches_find_the_users_tracks_by_the_candidates_artist(train
         "u", [Event("u", each, EventType.PLAY, 1) for each in ("t11", "t12", *others)]
     )
     found = model.search.describe(
-        addresses(model.cache.update([history]).states), model.shelf.rows(["t15"])[None]
+        addresses(model.cache.update([history]).states), model.items.rows(["t15"])[None]
     )
     assert set(bundle.vocabulary.item_ids[found.match_items[0, 0, :2]]) == {"t11", "t12"}
 

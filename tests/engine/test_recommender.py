@@ -3,13 +3,13 @@ import dataclasses
 import numpy as np
 import pytest
 
+from engine.history.history import History
+from engine.rules.catalogue import Change
+from engine.rules.policy import Blend, Policy
 from engine.runtime.bundle import load_index
-from engine.serving.catalogue import Change
-from engine.serving.history import History
-from engine.serving.index import ItemIndex
-from engine.serving.policy import Blend, Policy
+from engine.search.index import ItemIndex
+from engine.search.trending import Trending
 from engine.serving.recommender import Recommender
-from engine.serving.trending import Trending
 from schemas.catalogue import Item
 from schemas.event import Event, EventType
 from tests.support.models import histories_of, history_of, recommender_of

@@ -11,9 +11,9 @@ from engine.log import EVENT_COLUMNS, Log
 from engine.runtime.bundle import Bundle
 from engine.runtime.export import write_bundle
 from engine.simulator import Population, simulate
-from engine.training.dataset import Dataset
+from engine.training.data.dataset import Dataset
+from engine.training.encoder.softmax import ColumnSampler, Softmax
 from engine.training.pipeline import train
-from engine.training.softmax import ColumnSampler, Softmax
 from schemas.errors import StreamrecError
 from schemas.event import EventType
 from tests.support.models import NOW_MS, histories_of, recommender_of, small_config

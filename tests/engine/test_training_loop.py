@@ -5,12 +5,12 @@ import torch
 from engine.config import ScheduledSampling, TrainingConfig
 from engine.simulator import Population, simulate
 from engine.training.adaptation import adapted
-from engine.training.dataset import Dataset
+from engine.training.data.dataset import Dataset
+from engine.training.encoder.schedule import Schedule
+from engine.training.encoder.scheduled_sampling import feed_own_predictions, sampling_rate
+from engine.training.encoder.softmax import ColumnSampler, Softmax
+from engine.training.encoder.windows import Spans, batches
 from engine.training.pipeline import train
-from engine.training.schedule import Schedule
-from engine.training.scheduled_sampling import feed_own_predictions, sampling_rate
-from engine.training.softmax import ColumnSampler, Softmax
-from engine.training.windows import Spans, batches
 from tests.support.models import NOW_MS, small_config
 
 LOG = simulate(Population(users=100, items=100, steps=12, impressions=False))

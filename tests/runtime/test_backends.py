@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 import pytest
 
+from engine.rules.catalogue import Change
+from engine.rules.policy import Ask
 from engine.runtime import choice
 from engine.runtime.backend import UnavailableError
 from engine.runtime.bundle import BundleError
-from engine.serving.catalogue import Change
 from engine.serving.model import ServedModel
-from engine.serving.policy import Ask
 from schemas.catalogue import Item
 from tests.engine.test_serving_equals_a_fresh_pass import Users, check
 from tests.support.models import histories_of, recommender_of

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from engine.serving.trending import Trending
+from engine.search.trending import Trending
 from engine.training.progress import silent
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError

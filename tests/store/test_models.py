@@ -11,10 +11,10 @@ from werkzeug.serving import make_server
 
 from schemas.errors import StreamrecError
 from stream_app.operations.rollout import Rollout, prune
-from stream_app.plan import Plan
 from stream_app.settings import Settings
 from stream_app.store import deployment, lease, tables
 from stream_app.store.deployment import WorkerReport
+from stream_app.store.plan import Plan
 from stream_app.store.quality import Tally
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores

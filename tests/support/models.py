@@ -5,10 +5,10 @@ from collections import defaultdict
 import msgspec
 
 from engine.config import configure
+from engine.history.history import History
+from engine.rules.policy import Policy
 from engine.runtime.choice import CPU
-from engine.serving.history import History
 from engine.serving.model import ServedModel
-from engine.serving.policy import Policy
 from engine.serving.recommender import Recommender
 
 NOW_MS = 2_000_000_000_000

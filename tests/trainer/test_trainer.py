@@ -21,7 +21,7 @@ from stream_app.store.lease import Run
 from stream_app.store.stores import Stores
 from stream_app.trainer import run
 from stream_app.trainer.schedule import next_start
-from stream_app.training import train_version
+from stream_app.trainer.training import train_version
 from tests.support.models import NOW_MS, small_config
 from tests.support.servers import wait_until
 from tests.support.site import PROGRAM

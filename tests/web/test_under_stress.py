@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import ClientSession, web
 
-from engine.serving.policy import Ask
+from engine.rules.policy import Ask
 from stream_app.live.context import Context
 from stream_app.live.health import Health
 from stream_app.settings import Settings

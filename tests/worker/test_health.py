@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 from structlog.testing import capture_logs
 
-from stream_app.failures import DatabaseOutageError, KafkaOutageError, OutageError
 from stream_app.live import health
 from stream_app.live.timers import run_timers
-from stream_app.tasks import cancel_all, descendants, first_to_end
+from stream_app.process.failures import DatabaseOutageError, KafkaOutageError, OutageError
+from stream_app.process.tasks import cancel_all, descendants, first_to_end
 
 
 @pytest.fixture

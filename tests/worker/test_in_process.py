@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.serving.catalogue import LiveCatalogue
+from engine.rules.catalogue import LiveCatalogue
 from schemas import limits
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError

@@ -11,10 +11,10 @@ import pytest
 from confluent_kafka.admin import NewTopic
 
 from schemas.recommendation import Recommendation, ScoredItem
-from stream_app.failures import OutageError
 from stream_app.kafka import size_limits
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.records import list_record, shorten_list
+from stream_app.process.failures import OutageError
 from stream_app.settings import Settings
 from tests.chaos import faulty_worker
 from tests.support.checks import committed, event

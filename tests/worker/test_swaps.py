@@ -17,8 +17,8 @@ from engine.runtime.export import write_bundle
 from engine.runtime.tables import Tables
 from schemas.errors import StreamrecError
 from schemas.event import EventType
+from stream_app.live.recommenders import policy_of
 from stream_app.operations.rollout import Rollout
-from stream_app.serving import policy_of
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin
 from tests.support.checks import committed, event, until_last_list

@@ -1,0 +1,1 @@
+"""A user's events, and their state as a model sees it."""

@@ -1,0 +1,1 @@
+"""The candidate sources, the index and the GSU."""

@@ -1,0 +1,1 @@
+"""Turns a log into arrays, labels and tables."""

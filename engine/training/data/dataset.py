@@ -1,0 +1,168 @@
+"""A log as arrays, sorted by user, then time, then arrival."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from engine import features as f
+from engine.arrays import Flags, Ints
+from engine.history.states import UserState
+from engine.log import Log
+from engine.training.data.catalogue import Catalogue
+
+_SESSION_GAP_MS = 30 * 60 * 1000
+_REPEATS_MATTER_ABOVE = 0.05
+
+
+@dataclass(frozen=True)
+class Dataset:
+    catalogue: Catalogue
+    user_ids: list[str]
+    profiles: Ints  # [users, MAX_ATTRIBUTES]
+    starts: Ints  # [users + 1]: where each user's events begin
+    # A value for each event:
+    users: Ints
+    items: Ints
+    rows: Ints
+    order: Ints  # its rank in the whole log, by time and arrival
+    arrivals: Ints  # its row in the log
+
+    @classmethod
+    def of(cls, log: Log) -> "Dataset":
+        catalogue = Catalogue.of(log)
+        vocabulary = catalogue.vocabulary
+        indices = pl.DataFrame({"item_id": vocabulary.names.items}).with_row_index("item", offset=1)
+        events = (
+            log.events.with_row_index("arrival")
+            .sort("timestamp", maintain_order=True)
+            .with_row_index("order")
+            .join(indices, on="item_id")
+            .sort("user_id", "order")
+        )
+        runs = events["user_id"].rle().struct.unnest()
+        attributes = {user.user_id: user.attributes for user in log.users}
+        profiles = np.zeros((len(runs), f.MAX_ATTRIBUTES), np.int32)
+        for user, user_id in enumerate(runs["value"]):
+            if user_id in attributes:
+                profiles[user] = vocabulary.profile(attributes[user_id])
+        rows = events.select("type", "timestamp", pl.col("watch_ms").fill_null(f.NOT_WATCHED))
+        lengths = runs["len"].to_numpy().astype(np.int64)
+        return cls(
+            catalogue,
+            runs["value"].to_list(),
+            profiles,
+            np.concatenate([[0], np.cumsum(lengths)]),
+            np.repeat(np.arange(len(runs), dtype=np.int32), lengths),
+            events["item"].to_numpy().astype(np.int32),
+            np.array(rows.to_numpy(), np.int64, order="C"),
+            events["order"].to_numpy().astype(np.int64),
+            events["arrival"].to_numpy().astype(np.int64),
+        )
+
+    @property
+    def user_count(self) -> int:
+        return len(self.profiles)
+
+    @property
+    def item_count(self) -> int:
+        """With the unknown item."""
+        return len(self.catalogue.vocabulary)
+
+    @property
+    def types(self) -> Ints:
+        return self.rows[:, f.ROW_TYPE]
+
+    @property
+    def times(self) -> Ints:
+        return self.rows[:, f.ROW_TIME]
+
+    @cached_property
+    def token_events(self) -> Ints:
+        """For each token, its event."""
+        return np.flatnonzero(self.types != f.IMPRESSION)
+
+    @cached_property
+    def token_starts(self) -> Ints:
+        return np.searchsorted(self.token_events, self.starts)
+
+    @cached_property
+    def token_users(self) -> Ints:
+        return self.users[self.token_events]
+
+    @cached_property
+    def tokens(self) -> Ints:
+        """[tokens, 3], made by the code that serving uses."""
+        tokens = np.empty((len(self.token_events), f.TOKEN_MINUTE), np.int32)
+        for user in range(self.user_count):
+            state = self.empty_state(user)
+            events = slice(*self.starts[user : user + 2])
+            state.absorb(self.items[events], self.rows[events])
+            own = slice(*self.token_starts[user : user + 2])
+            tokens[own] = state.tokens[:, : f.TOKEN_MINUTE]
+        return tokens
+
+    def cuts_after(self, earlier: Flags) -> Ints:
+        """For each user, the first event that is not among the `earlier` ones."""
+        cuts: Ints = self.starts[:-1] + np.bincount(self.users[earlier], minlength=self.user_count)
+        return cuts
+
+    def cuts_after_last(self, marked: Flags) -> Ints:
+        """For each user, the event after their last marked one."""
+        cuts = self.starts[:-1].copy()
+        events = np.flatnonzero(marked)
+        np.maximum.at(cuts, self.users[events], events + 1)
+        return cuts
+
+    def empty_state(self, user: int) -> UserState:
+        return UserState(int(self.starts[user + 1] - self.starts[user]), self.item_count)
+
+    @cached_property
+    def run_starts(self) -> Flags:
+        """Which tokens have another item than the one before."""
+        items, users = self.items[self.token_events], self.token_users
+        changes: Flags = (np.diff(items, prepend=-1) != 0) | (np.diff(users, prepend=-1) != 0)
+        return changes
+
+    @cached_property
+    def repeat_share(self) -> float:
+        """The share of clicks and plays that return to an item after another item or a pause."""
+        events = self.token_events
+        tokens = pl.DataFrame(
+            {
+                "user": self.token_users,
+                "item": self.items[events],
+                "type": self.types[events],
+                "time": self.times[events],
+                "run": np.cumsum(self.run_starts),
+            }
+        )
+        since = pl.col("time", "run").diff().over("user", "item", "type")
+        returns = (pl.col("run") > 0) | (pl.col("time") > _SESSION_GAP_MS)
+        taken = tokens.filter(pl.col("type") <= f.PLAY).select(since)
+        return float(taken.select(returns.sum()).item()) / max(1, len(taken))
+
+    @property
+    def exclude_seen(self) -> bool:
+        return self.repeat_share < _REPEATS_MATTER_ABOVE
+
+    @cached_property
+    def take_ups(self) -> Ints:
+        """The tokens at which a user moves on to an item: what the model learns to predict."""
+        events = self.token_events
+        opens = self.run_starts & (self.types[events] != f.DISLIKE)
+        if self.exclude_seen:
+            pairs = self.token_users.astype(np.int64) * self.item_count + self.items[events]
+            opens &= pl.Series(pairs).is_first_distinct().to_numpy()
+        return np.flatnonzero(opens)
+
+    @cached_property
+    def is_predictable(self) -> Flags:
+        """For each token."""
+        return np.bincount(self.predictable, minlength=len(self.token_events)) > 0
+
+    @cached_property
+    def predictable(self) -> Ints:
+        """The take-ups that have a token before them."""
+        return self.take_ups[self.take_ups > self.token_starts[self.token_users[self.take_ups]]]

@@ -1,0 +1,48 @@
+"""The GSU's neighbour lists, from an HNSW index of the catalogue."""
+
+import hnswlib
+import numpy as np
+import torch
+
+from engine.arrays import Floats, Ints
+from engine.search.related import as_bytes, directions
+
+_LINKS = 16
+_BUILD_EFFORT = 100
+_REPRODUCIBLE_UP_TO = 50_000  # a build on several threads differs from run to run
+
+
+def neighbour_lists(vectors: Floats, count: int) -> tuple[Ints, Ints]:
+    """Each item's most similar other items by cosine, and the similarities in bytes."""
+    unit = directions(vectors)
+    index = _index(unit)
+    neighbours = np.zeros((len(vectors), count), np.int32)
+    similarities = np.zeros((len(vectors), count), np.uint8)
+    for start in range(1, len(vectors), 4096):
+        queries = unit[start : start + 4096]
+        items, products = _search(index, queries, min(count + 1, len(vectors) - 1))
+        wanted = items.shape[1]
+        itself = items == np.arange(start, start + len(queries))[:, None]
+        others = np.argsort(itself, axis=1, kind="stable")[:, : wanted - 1]
+        block = np.s_[start : start + len(queries), : wanted - 1]
+        neighbours[block] = np.take_along_axis(items, others, 1)
+        similarities[block] = as_bytes(np.take_along_axis(products, others, 1))
+    return neighbours, similarities
+
+
+def _index(unit: Floats) -> hnswlib.Index:
+    """Of all items but the unknown one, row 0."""
+    index = hnswlib.Index("ip", unit.shape[1])
+    index.init_index(len(unit) - 1, M=_LINKS, ef_construction=_BUILD_EFFORT, random_seed=0)
+    threads = 1 if len(unit) <= _REPRODUCIBLE_UP_TO else torch.get_num_threads()
+    index.add_items(unit[1:], np.arange(1, len(unit)), num_threads=threads)
+    return index
+
+
+def _search(index: hnswlib.Index, queries: Floats, count: int) -> tuple[Ints, Floats]:
+    """Items and cosines, best first."""
+    try:
+        items, distances = index.knn_query(queries, count, torch.get_num_threads())
+    except RuntimeError:  # among many equal vectors, the graph reaches too few
+        return _search(index, queries, count // 2)
+    return items.astype(np.int32), 1 - distances

@@ -1,0 +1,1 @@
+"""Trains the ESU and the heads."""

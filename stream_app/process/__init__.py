@@ -1,0 +1,1 @@
+"""What every process needs: its log, its tasks, and the kinds of failure."""
