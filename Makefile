@@ -13,7 +13,7 @@ demo: .venv/.run .venv/.loops
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
-test-oldest: .venv/.loops
+test-oldest: | $(BIN)/uv
 	$(BIN)/uv venv --clear --python $(BIN)/python $(OLDEST)
 	$(BIN)/uv pip compile --quiet --python $(OLDEST) --resolution lowest-direct \
 		--extra avro --extra s3 pyproject.toml > $(OLDEST)/pins.txt
@@ -52,7 +52,7 @@ $(BIN)/uv:
 	$(BIN)/uv pip install --compile-bytecode --python $(BIN)/python --editable '.[dev]'
 	touch .venv/.run $@
 
-# numba's cache does not notice a change in a module that a compiled loop imports.
-.venv/.loops: engine/features.py engine/loops.py $(wildcard engine/serving/*.py) | $(BIN)/uv
-	find engine -name '*.nb[ic]' -delete
+# The loops are compiled now, so that no process has to at its start.
+.venv/.loops: $(wildcard engine/*.py engine/*/*.py schemas/*.py) .venv/.run
+	$(BIN)/python -m engine.precompile
 	touch $@

@@ -1,14 +1,16 @@
 """Checks and times the CUDA path: `python -m benchmarks.gpu`.
 
-It needs only PyTorch, numpy and msgspec. With the rest of streamrec installed it also runs the real
-training, and with TensorRT that back end. Exits with 1 if a check fails.
+It needs only PyTorch, numpy, numba and msgspec. With the rest of streamrec installed it also runs
+the real training, and with TensorRT that back end. Exits with 1 if a check fails.
 """
 
 import argparse
+import gc
 import importlib.util
 import sys
 import time
 from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -18,7 +20,7 @@ import torch
 from engine import features as f
 from engine.config import Config, TrainingConfig, configure
 from engine.model.encoder import Encoder
-from engine.model.graphs import serving_graphs
+from engine.model.graphs import new_encoder, serving_graphs
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime.backend import RankInputs
@@ -29,8 +31,9 @@ from engine.runtime.tables import RankTables
 from engine.runtime.torch_executor import TorchExecutor
 from engine.training.encoder.optimiser import Optimiser
 
-_ITEMS = 3417
+_ITEMS, _CANDIDATES, _TOP = 3417, 40, 128
 _TOLERANCES = {False: 5e-3, True: 3e-2}  # by whether products are in float16
+_SWAPS = 12
 random = np.random.default_rng(0)
 
 
@@ -41,38 +44,35 @@ def installed(*modules: str) -> bool:
 class Model:
     """Random weights, which change nothing about parity or speed."""
 
-    def __init__(self, config: Config, device: torch.device, users: int) -> None:
+    def __init__(self, config: Config, device: torch.device, users: int, items: int) -> None:
         self.config, self.device = config, device
         self.parts = torch.nn.ModuleDict(
-            {"encoder": Encoder(config.model), "ranker": Ranker(config, 9)}
+            {"encoder": new_encoder(config.model), "ranker": Ranker(config, 9)}
         )
         for weight in self.parts.parameters():
             weight.data += 0.05 * torch.randn_like(weight)
         self.graphs = serving_graphs(self.parts["encoder"], self.parts["ranker"])
-        self.signatures = Signatures(config, _ITEMS, users + 1, users)
+        self.signatures = Signatures(config, f.LAYOUT, items, users)
         shapes = self.signatures.resident()
         self.tables = RankTables(
-            *(
-                random.normal(0, 0.2, shapes[name].shape).astype(np.float32)
-                for name in RankTables._fields
-            )
+            *(0.2 * random.standard_normal(shapes[e].shape, np.float32) for e in RankTables._fields)
         )
+        table = self.parts["encoder"].serving_table(torch.from_numpy(self.tables.item_vectors))
+        self.input_vectors = table.detach().numpy()
+        self._plan = cache(self._build_plan)
 
     def backend(self, name: str, half: bool) -> DeviceBackend:
         if name == "torch":
             weights = {key: each.numpy() for key, each in self.parts.state_dict().items()}
-            executor = TorchExecutor(self.config, weights, self.device, half)
+            executor = TorchExecutor(self.signatures, weights, self.device, half)
         else:
-            from engine.runtime.tensorrt_builder import build_plan
             from engine.runtime.tensorrt_executor import TensorRtExecutor
 
-            trt = importlib.import_module("tensorrt")
-            plans = {
-                each: build_plan(trt, each, self._onnx(each), self.signatures, half)
-                for each in self.graphs
-            }
-            executor = TensorRtExecutor(trt, plans, self.signatures)
-        return DeviceBackend(executor, self.signatures, self.tables, self.device)
+            plans = {graph: self._plan(graph, half) for graph in self.graphs}
+            executor = TensorRtExecutor(importlib.import_module("tensorrt"), plans, self.signatures)
+        return DeviceBackend(
+            executor, self.signatures, self.input_vectors, self.tables, self.device
+        )
 
     def inputs(self, graph: str, size: Size) -> dict[str, np.ndarray]:
         specs = self.signatures.batch(graph, size)
@@ -81,21 +81,21 @@ class Model:
             for name, (shape, dtype) in specs.items()
         }
 
-    def _onnx(self, graph: str) -> bytes:
-        cache = np.zeros(self.signatures.resident()["cache"].shape, np.float16)
-        inputs = self.inputs(graph, Size(2, 1 if graph == "step" else self.config.model.reach()))
+    def _build_plan(self, graph: str, half: bool) -> bytes:
+        from engine.runtime.tensorrt_builder import build_plan
+
+        inputs = self.inputs(graph, Size(2, self.config.model.reach())) | self.tables._asdict()
         with TemporaryDirectory() as folder:
             path = Path(folder) / "graph.onnx"
-            export_graph(
-                graph, self.graphs[graph], inputs | self.tables._asdict() | {"cache": cache}, path
-            )
-            return path.read_bytes()
+            examples = inputs | {"input_vectors": self.input_vectors}
+            export_graph(graph, self.graphs[graph], self.config.model, examples, path)
+            trt = importlib.import_module("tensorrt")
+            return build_plan(trt, graph, path.read_bytes(), self.signatures, half)
 
 
 def sequences(users: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-    tokens = random.integers(
-        0, (_ITEMS, f.TOKEN_TYPES, f.GAP_BUCKETS), (users, length, 3), np.int32
-    )
+    limits = (_ITEMS, *f.LAYOUT.token_features.values())
+    tokens = random.integers(0, limits, (users, length, f.TOKEN_COLUMNS), np.int32)
     return tokens, np.tile(np.arange(length, dtype=np.int32), (users, 1))
 
 
@@ -105,57 +105,65 @@ def encode(encoder: Encoder, table: torch.Tensor, tokens: torch.Tensor) -> torch
 
 @torch.no_grad()
 def worst_error(model: Model, backend: DeviceBackend) -> float:
-    """Of a prefill, some steps and the ranker, against a fresh pass on the CPU in float32."""
-    tokens, positions = sequences(5, model.config.model.window + 9)
-    slots = np.arange(5, dtype=np.int32)
-    table, start = torch.from_numpy(model.tables.item_vectors), tokens.shape[1] - 4
+    """Of the encoder, the search and the ranker, against training's pass on the CPU in float32."""
+    reach, table = model.config.model.reach(), torch.from_numpy(model.tables.item_vectors)
+    tokens, positions = sequences(5, reach)
     expected = encode(model.parts["encoder"], table, torch.from_numpy(tokens)).numpy()
-    pairs = [
-        (backend.prefill(tokens[:, :start], positions[:, :start], slots), expected[:, start - 1])
-    ]
-    for at in range(start, tokens.shape[1]):
-        pairs.append(
-            (backend.step(tokens[:, at, None], positions[:, at, None], slots), expected[:, at])
-        )
-    for size in (Size(5, 40), Size(1, 300)):
+    pairs = []
+    for length in (reach, reach // 2, 1):
+        padded = np.pad(tokens[:, :length], [(0, 0), (reach - length, 0), (0, 0)])
+        pairs.append((backend.encode(padded, positions - reach + length), expected[:, length - 1]))
+    vectors = expected[:, -1].copy()
+    items, _ = backend.top_items(vectors, _TOP)
+    scores = vectors @ model.tables.item_vectors.T
+    pairs.append((np.take_along_axis(scores, items, 1), -np.sort(-scores)[:, :_TOP]))
+    for size in (Size(5, _CANDIDATES), Size(1, 300)):
         inputs = model.inputs("rank", size)
         scores, _ = model.graphs["rank"](*map(torch.from_numpy, [*inputs.values(), *model.tables]))
         pairs.append((backend.rank(RankInputs(**inputs)).scores, scores.numpy()))
     return float(np.max([np.max(np.abs(ours - true) / (1 + np.abs(true))) for ours, true in pairs]))
 
 
-def seconds(run: Callable[[], object]) -> float:
+def milliseconds(run: Callable[[], object]) -> float:
     times: list[float] = []
-    while len(times) < 4 or sum(times[2:]) < 0.3:
+    while len(times) < 4 or sum(times[2:]) < 0.1:
         started = time.perf_counter()
         run()
         times.append(time.perf_counter() - started)
-    return float(np.median(times[2:]))
+    return 1000 * float(np.median(times[2:]))
 
 
-@torch.no_grad()
-def time_steps(model: Model, backend: DeviceBackend, half: bool) -> None:
-    """Both from the host's arrays to the host's vectors."""
-    encoder, window = Encoder(model.config.model).to(model.device).eval(), model.config.model.window
-    table = torch.from_numpy(model.tables.item_vectors).to(model.device)
-    for users in (4**power for power in range(7) if 4**power <= backend.users_at_once):
-        (tokens, positions), slots = sequences(users, window), np.arange(users, dtype=np.int32)
+def time_stages(model: Model, backend: DeviceBackend) -> None:
+    """Each from the host's arrays to the host's arrays."""
+    for users in (each for each in (1, 16, 128, 1024) if each <= backend.users_at_once):
+        tokens = sequences(users, model.config.model.reach())
+        inputs = RankInputs(**model.inputs("rank", Size(users, _CANDIDATES)))
+        stages = {
+            "encoder": partial(backend.encode, *tokens),
+            "search": partial(backend.top_items, inputs.user_vectors, _TOP),
+            "ranker": partial(backend.rank, inputs),
+        }
+        times = ", ".join(f"{name} {milliseconds(run):.3f}" for name, run in stages.items())
+        print(f"  {users:5} users, in ms: {times}")
 
-        def eager(tokens: np.ndarray = tokens) -> None:
-            with torch.autocast(model.device.type, torch.float16, half):
-                encode(encoder, table, torch.from_numpy(tokens).to(model.device))[:, -1].cpu()
 
-        step = seconds(lambda own=(tokens[:, -1:], positions[:, -1:], slots): backend.step(*own))
-        print(
-            f"  {users:5} users: {step * 1e3:7.3f} ms, {users / step:10,.0f} steps a second; "
-            f"re-encoding {seconds(eager) * 1e3:8.2f} ms"
-        )
+def swaps_keep_memory_flat(model: Model, name: str) -> bool:
+    """Each new back end opens while the one before is still in use, as in a worker."""
+    used = []
+    for _ in range(_SWAPS):
+        backend = model.backend(name, True)
+        worst_error(model, backend)
+        gc.collect()
+        free, total = torch.cuda.mem_get_info()
+        used.append((total - free) >> 20)
+    print(f"{name}: the GPU's MiB in use after each of {_SWAPS} swaps: {used}")
+    return max(used[-4:]) <= max(used[2:6]) + 16
 
 
 def learns(config: Config, device: torch.device) -> bool:
     """Whether our model and optimiser learn "the next item is this one's successor" in bfloat16."""
     items = ItemEmbedding(torch.zeros(200, 1, dtype=torch.int32), config.model.width).to(device)
-    encoder, losses = Encoder(config.model, 0.1).to(device), []
+    encoder, losses = new_encoder(config.model, dropout=0.1).to(device), []
     optimiser = Optimiser(items, encoder, TrainingConfig())
     for _ in range(40):
         walks = (torch.randint(200, (8, 1), device=device) + torch.arange(17, device=device)) % 200
@@ -190,28 +198,28 @@ def main() -> None:
     if not (on_cpu or torch.cuda.is_available()):
         sys.exit("PyTorch finds no GPU.")
     torch.manual_seed(0)
-    sizes = (
-        {"model.layers": 2, "model.window": 16}
-        if on_cpu
-        else {"model.layers": 4, "model.window": 200}
-    )
-    model = Model(
-        configure("default", sizes),
-        torch.device("cpu" if on_cpu else "cuda"),
-        16 if on_cpu else 4096,
-    )
+    device, users = torch.device("cpu" if on_cpu else "cuda"), 16 if on_cpu else 1024
+    config = configure("default", {"model.layers": 4, "model.window": 16 if on_cpu else 200})
+    model = Model(config, device, users, _ITEMS)
     print("the CPU" if on_cpu else torch.cuda.get_device_name(), "with PyTorch", torch.__version__)
     passed = []
-    for name in (
-        ("torch", "tensorrt") if not on_cpu and installed("tensorrt", "onnx") else ("torch",)
-    ):
+    has_tensorrt = not on_cpu and installed("tensorrt", "onnx")
+    for name in ("torch", "tensorrt") if has_tensorrt else ("torch",):
         for half in (True, False):
             error = worst_error(model, backend := model.backend(name, half))
             passed.append(error < _TOLERANCES[half])
             print(f"{backend.name} in float{16 if half else 32}: the worst error is {error:.1e}")
-            time_steps(model, backend, half)
-    passed.append(learns(model.config, model.device))
-    if not on_cpu and installed("numba", "polars", "hnswlib", "safetensors"):
+            time_stages(model, backend)
+        if not on_cpu:
+            passed.append(swaps_keep_memory_flat(model, name))
+    if not on_cpu:
+        large = Model(config, device, users, 1_000_000)
+        error = worst_error(large, backend := large.backend("torch", True))
+        passed.append(error < _TOLERANCES[True])
+        print(f"a million items: the worst error is {error:.1e}")
+        time_stages(large, backend)
+    passed.append(learns(config, device))
+    if not on_cpu and installed("polars", "hnswlib", "safetensors"):
         passed.append(trains())
     sys.exit(0 if all(passed) else "A check failed.")
 

@@ -1,11 +1,9 @@
 """What `train --set` can change. A bundle keeps the whole of it."""
 
-import math
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 import msgspec
-import numpy as np
 from msgspec import Meta
 
 from engine.arrays import power_of_two
@@ -15,7 +13,10 @@ Count = Annotated[int, Meta(ge=1)]
 Share = Annotated[float, Meta(ge=0, lt=1)]
 Weight = Annotated[float, Meta(ge=0, le=1000)]
 
-_LONGEST_SLIDING_WINDOW = 1024  # its prefill has a mask for all the tokens in reach
+Attention = Literal["inputs", "sliding", "full", "anchors", "block_sparse", "lsh", "performer"]
+
+MIXED_PREDECESSORS = 3  # of each input vector, under `inputs` attention
+_LONGEST_DENSE_WINDOW = 1024  # `inputs` and `sliding` have a term for each pair of tokens
 
 
 class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -27,7 +28,7 @@ class ModelConfig(Section, frozen=True):
     layers: Annotated[int, Meta(ge=1, le=24)] = 2
     heads: Count = 2
     window: Annotated[int, Meta(ge=2, le=16_384)] = 64
-    attention: Literal["sliding", "full", "anchors", "block_sparse", "lsh", "performer"] = "sliding"
+    attention: Attention = "inputs"
     positions: Literal["rotary", "sinusoidal", "learned"] = "rotary"
     feed_forward: Literal["swiglu", "relu", "experts"] = "swiglu"
     norm: Literal["layer", "rms"] = "layer"
@@ -47,9 +48,14 @@ class ModelConfig(Section, frozen=True):
                 f"model.attention={self.attention} only looks back, and model.objective=masked "
                 "must look both ways: use sliding or full"
             )
-        if self.attention == "sliding" and self.window > _LONGEST_SLIDING_WINDOW:
+        if self.attention == "inputs" and self.positions != "rotary":
             raise ValueError(
-                f"a model.window over {_LONGEST_SLIDING_WINDOW} needs another model.attention, "
+                "model.attention=inputs learns its own distances, so "
+                f"model.positions={self.positions} needs another, such as sliding"
+            )
+        if self.attention in ("inputs", "sliding") and self.window > _LONGEST_DENSE_WINDOW:
+            raise ValueError(
+                f"a model.window over {_LONGEST_DENSE_WINDOW} needs another model.attention, "
                 "such as block_sparse"
             )
 
@@ -60,7 +66,7 @@ class ModelConfig(Section, frozen=True):
     @property
     def period(self) -> int:
         """Rotary angles repeat after this many positions."""
-        return max(4096, power_of_two(16 * self.window if self.is_cached else self.window))
+        return max(4096, power_of_two(16 * self.window if self.is_sliding else self.window))
 
     @property
     def decay(self) -> float:
@@ -68,39 +74,25 @@ class ModelConfig(Section, frozen=True):
         return 4 / self.window
 
     @property
-    def is_cached(self) -> bool:
-        """Whether an event costs one token. Otherwise the latest window is encoded again."""
+    def is_sliding(self) -> bool:
+        """Whether each layer sees one window further back than the layer below it."""
         is_relative = self.positions == "rotary" and self.objective == "causal"
         return is_relative and self.attention in ("sliding", "performer")
 
-    @property
-    def graphs(self) -> tuple[str, ...]:
-        return ("prefill", "step", "rank") if self.is_cached else ("prefill", "rank")
-
-    @property
-    def cache_dtype(self) -> str:
-        return "float32" if self.attention == "performer" else "float16"
-
-    @property
-    def slot_bytes(self) -> int:
-        """One user's part of the cache."""
-        return math.prod(self.cache_shape(1)) * np.dtype(self.cache_dtype).itemsize
-
-    def cache_shape(self, slots: int) -> tuple[int, int, int, int, int]:
-        """The fourth axis is a ring, which a token writes at its position."""
-        if not self.is_cached:
-            return slots, 1, 1, 1, 1
-        if self.attention == "performer":
-            return slots, self.layers, self.heads, 1, self.features * (self.head_width + 1)
-        return slots, 2 * self.layers, self.heads, self.window, self.head_width
-
     def reach(self, layers: int | None = None) -> int:
         """How many of the latest tokens decide the output of so many layers, by default all."""
-        if not self.is_cached:
+        if self.attention == "inputs":
+            return self.window + MIXED_PREDECESSORS
+        if not self.is_sliding:
             return self.window - (self.objective == "masked")
         if self.attention == "performer":
             return (self.layers + 2) * self.window  # by when all is forgotten, to a thousandth
         return (self.layers if layers is None else layers) * (self.window - 1) + 1
+
+    @property
+    def shortest_input(self) -> int:
+        """The fewest tokens that the encoder's graph takes. Fewer are padded."""
+        return self.reach() if self.attention == "inputs" else 1
 
 
 class RetrievalConfig(Section, frozen=True):
@@ -211,6 +203,10 @@ def configure(base: str | Config, overrides: Mapping[str, Any]) -> Config:
             known = ", ".join(f"{part}.{name}" for part in sections for name in sections[part])
             raise StreamrecError(f"unknown training key {key!r}; the keys are {known}")
         sections[section][name] = value
+    model = sections["model"]
+    needs_self_attention = model["positions"] != "rotary" or model["objective"] != "causal"
+    if needs_self_attention and model["attention"] == "inputs":
+        model["attention"] = overrides.get("model.attention", "sliding")
     try:
         return msgspec.convert(sections, Config, strict=False)
     except msgspec.ValidationError as error:

@@ -1,4 +1,11 @@
-"""The layout of the arrays that training and serving both hand to the model."""
+"""The model's inputs, each declared once. Array shapes, columns and layers all follow from here.
+
+A bundle keeps the `Layout` that it was trained with. Serving computes today's layout and passes
+each model the columns that it knows, so a new declaration leaves older bundles working.
+"""
+
+import msgspec
+import numpy as np
 
 from schemas.event import EventType
 
@@ -10,19 +17,51 @@ FAVOURITE = int(EventType.FAVOURITE)
 DISLIKE = int(EventType.DISLIKE)
 IMPRESSION = int(EventType.IMPRESSION)
 
-# A history's row: an event without its item.
-ROW_TYPE, ROW_TIME, ROW_WATCH = range(3)
+# An event of a history, without its item.
+EVENT = np.dtype([("time", np.int64), ("watch_ms", np.int32), ("type", np.uint8)])
 NOT_WATCHED = -1
 
-# A token: an event of the sequence. The encoder reads the first three columns.
-TOKEN_ITEM, TOKEN_TYPE, TOKEN_GAP, TOKEN_MINUTE = range(4)
-TOKEN_TYPES = 4
-GAP_BUCKETS = 32
 
-# A user's running counts: one per stored event type, then these.
-SHOWN_COUNTS = 5  # clicks, plays and favourites since the user's first impression
-TAKE_UPS, WATCHES, LOG_WATCH_SUM = 8, 9, 10
-USER_COUNTS = 11
+class Layout(msgspec.Struct, frozen=True):
+    token_features: dict[str, int]
+    """What the encoder is told of each token beside its item, and how many values each has."""
+    counts: tuple[str, ...]
+    """A user's running counts, which the ranker reads."""
+    signals: tuple[str, ...]
+    """What the ranker is told of each candidate, named after the source that computes it."""
+
+    def token_column(self, feature: str) -> int:
+        """Returns a feature's column in the encoder's tokens, whose first is the item."""
+        return 1 + list(self.token_features).index(feature)
+
+    def signals_of(self, source: str) -> slice:
+        own = [n for n, name in enumerate(self.signals) if name.startswith(f"{source}.")]
+        return slice(own[0], own[-1] + 1)
+
+
+LAYOUT = Layout(
+    token_features={"types": 4, "gaps": 32},
+    counts=(
+        *("click", "play", "favourite", "dislike", "impression"),
+        *("shown click", "shown play", "shown favourite"),  # since the user's first impression
+        "interactions",  # moves from one item to another
+        "watches",
+        "log watch seconds",
+    ),
+    signals=(
+        *("gsu.repeats", "gsu.matches", "gsu.best", "gsu.total", "gsu.recent"),
+        *("transitions.next after latest", "transitions.near latest"),
+        *("transitions.next after previous", "transitions.near previous"),
+        *("transitions.next after earlier", "transitions.near earlier"),
+        "transitions.sources",
+        *("content.lift", "content.best", "content.recent", "content.latest"),
+    ),
+)
+
+TOKEN_ITEM = 0
+TOKEN_TYPE, TOKEN_GAP = map(LAYOUT.token_column, ("types", "gaps"))
+TOKEN_COLUMNS = 1 + len(LAYOUT.token_features)
+TOKEN_TYPES, GAP_BUCKETS = LAYOUT.token_features["types"], LAYOUT.token_features["gaps"]
 
 MAX_ATTRIBUTES = 16
 ITEM_STATISTICS = 10
@@ -30,7 +69,3 @@ ITEM_STATISTICS = 10
 # How the GSU describes an event that it found: relation x type x events ago x time ago.
 ITSELF, NEIGHBOUR, RECENT = range(3)
 CONTEXT_SHAPE = (3, TOKEN_TYPES, 12, 4)
-
-# What the ranker is told of a candidate: of its matches, the counted transitions and its content.
-MATCH_SIGNALS, TRANSITION_SIGNALS, CONTENT_SIGNALS = 5, 7, 4
-SIGNALS = MATCH_SIGNALS + TRANSITION_SIGNALS + CONTENT_SIGNALS

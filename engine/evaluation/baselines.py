@@ -4,17 +4,16 @@ from itertools import islice
 
 import numpy as np
 
-from engine.arrays import Ints
 from engine.evaluation.split import Split
 from engine.features import FAVOURITE
 from engine.history.history import History
+from engine.history.states import States
 from engine.rules.catalogue import LiveCatalogue
+from engine.rules.permits import Permits
 from engine.rules.policy import Ask
-from engine.search.retrieval import Permits
 from engine.search.transitions import Transitions
 from engine.search.trending import WINDOW_EVENTS, Trending
 from engine.serving.fallback import permitted
-from engine.training.data.successors import count_successors
 
 _REFRESHES = 50
 
@@ -24,7 +23,7 @@ class Baselines:
         self._data = data = split.data
         self._exclude_seen = exclude_seen
         trained_on = data.take_ups[~split.is_test[data.token_events[data.take_ups]]]
-        self._transitions = Transitions(*count_successors(data, trained_on))
+        self._transitions = Transitions(*data.successors(trained_on))
         self._permits = Permits.without_rules(data.item_count, exclude_seen)
         self._catalogue = LiveCatalogue()
 
@@ -43,9 +42,9 @@ class Baselines:
         items = permitted(ranking, history, self._catalogue, self._exclude_seen, Ask(k))
         return [item.item_id for item in islice(items, k)]
 
-    def co_visitation(self, states: Ints, k: int) -> list[list[str]]:
+    def co_visitation(self, states: States, k: int) -> list[list[str]]:
         """The items that others took around each user's latest ones."""
-        best = self._transitions.best(states, self._permits.of(np.zeros_like(states)), k)
+        best = self._transitions.best(states, self._permits.of(np.zeros(states.users, np.int64)), k)
         return [list(filter(None, own)) for own in self._data.catalogue.vocabulary.item_ids[best]]
 
     def _trending_before(self, moment: int) -> Trending:

@@ -11,7 +11,6 @@ from engine.arrays import Ints
 from engine.evaluation.baselines import Baselines
 from engine.evaluation.split import Split
 from engine.history.history import History
-from engine.history.states import lengths_of
 from engine.serving.recommender import Recommender
 from engine.training.data.holdout import rows_of_random_users
 from engine.training.data.item_statistics import item_means
@@ -53,7 +52,7 @@ def list_predictions(
         progress("Evaluating lists", len(rows) / len(targets))
     lengths = np.zeros(len(targets), np.int64)
     for places, states in moments_before(data, targets):
-        lengths[places] = lengths_of(states)
+        lengths[places] = states.lengths
         for event, best in zip(
             targets[places].tolist(), baselines.co_visitation(states, k), strict=True
         ):
@@ -127,7 +126,7 @@ def _walk(split: Split, targets: Ints) -> Iterator[tuple[int, History]]:
     history = split.history(user, targets[0])
     for target in targets.tolist():
         for event in range(data.starts[user] + len(history), target):
-            kind, time, watch_ms = data.rows[event].tolist()
+            time, watch_ms, kind = data.events[event].tolist()
             item_id = data.catalogue.vocabulary.item_ids[data.items[event]]
             watched = None if watch_ms == f.NOT_WATCHED else watch_ms
             history.add(Event(history.user_id, item_id, EventType(kind), time, None, watched))

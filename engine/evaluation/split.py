@@ -70,7 +70,7 @@ class Split:
         data, user_id = self.data, self.data.user_ids[user]
         own = slice(data.starts[user], until_event)
         item_ids = data.catalogue.vocabulary.item_ids[data.items[own]]
-        return History(user_id, item_ids, data.rows[own].copy(), self._attributes.get(user_id))
+        return History(user_id, item_ids, data.events[own], self._attributes.get(user_id))
 
     @cached_property
     def _attributes(self) -> dict[str, dict[str, str]]:

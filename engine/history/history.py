@@ -1,18 +1,22 @@
+import struct
 import sys
-from array import array
 from bisect import bisect
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
-from engine.arrays import Ints
-from engine.features import DISLIKE, IMPRESSION, NOT_WATCHED, ROW_TIME, ROW_TYPE
+from engine.arrays import Array, Ints
+from engine.features import DISLIKE, EVENT, IMPRESSION, NOT_WATCHED
 from schemas.event import Event
 
-BYTES_PER_EVENT = 36
-_FIXED_BYTES = 1200
-_BYTES_PER_ATTRIBUTE = 120
+BYTES_PER_EVENT = (EVENT.itemsize + 8) * 9 // 8 + 1  # with its id's pointer, and room to grow
+NO_STATE = 0
+_FIXED_BYTES = 900
+_BYTES_PER_ATTRIBUTE = 60
+_NO_ATTRIBUTES: Mapping[str, str] = {}
+_CODES = {8: "q", 4: "i", 1: "B"}
+_RECORD = struct.Struct("=" + "".join(_CODES[EVENT[name].itemsize] for name in EVENT.names or ()))
 
 
 class History:
@@ -21,13 +25,13 @@ class History:
     __slots__ = (
         "attributes",
         "current_item",
-        "edition",
-        "flat_rows",
         "item_ids",
         "newest_timestamp",
+        "packed",
         "published",
         "revision",
         "sequence",
+        "state_ticket",
         "user_id",
     )
 
@@ -35,19 +39,21 @@ class History:
         self,
         user_id: str,
         item_ids: Iterable[str] = (),
-        rows: Ints | None = None,
+        events: Array | None = None,
         attributes: Mapping[str, str] | None = None,
         sequence: int = 0,
         revision: int = 0,
     ) -> None:
+        """`events` has an `EVENT` for each item id."""
         self.user_id, self.sequence, self.revision = user_id, sequence, revision
-        self.attributes = attributes or {}
+        self.attributes = attributes or _NO_ATTRIBUTES
         self.item_ids = list(map(sys.intern, item_ids))
-        self.flat_rows = array("q", b"" if rows is None else rows.tobytes())
-        self.newest_timestamp = self.flat_rows[ROW_TIME - 3] if self.item_ids else None
-        self.current_item = self._latest_taken()
-        # While this is the same object, events have only been appended.
-        self.edition = object()
+        self.packed = bytearray(b"" if events is None else events.tobytes())
+        if len(self.packed) != EVENT.itemsize * len(self.item_ids):
+            raise ValueError("a history needs one event for each item id")
+        self.newest_timestamp = self.time_and_type(len(self) - 1)[0] if self.item_ids else None
+        self.current_item = self._latest_item()
+        self.state_ticket = NO_STATE  # with which a model's cache finds this user's state
         self.published: Any = None  # the owner's note of the last list, which lives as long as this
 
     def __len__(self) -> int:
@@ -62,39 +68,43 @@ class History:
         profile = _BYTES_PER_ATTRIBUTE * len(self.attributes)
         return _FIXED_BYTES + profile + BYTES_PER_EVENT * len(self.item_ids)
 
-    def rows(self) -> Ints:
-        """A view, which must be dropped before the next `add`."""
-        return np.frombuffer(self.flat_rows, np.int64).reshape(-1, 3)
+    def events(self) -> Array:
+        """Returns a view, which must be dropped before the next `add`."""
+        return np.frombuffer(self.packed, EVENT)
+
+    def time_and_type(self, event: int) -> tuple[int, int]:
+        time, _, kind = _RECORD.unpack_from(self.packed, event * _RECORD.size)
+        return time, kind
 
     def add(self, event: Event) -> None:
         item_id, timestamp = sys.intern(event.item_id), event.timestamp
-        row = (event.type, timestamp, NOT_WATCHED if event.watch_ms is None else event.watch_ms)
+        watch_ms = NOT_WATCHED if event.watch_ms is None else event.watch_ms
+        record = _RECORD.pack(timestamp, watch_ms, event.type)
         if self.newest_timestamp is None or timestamp >= self.newest_timestamp:
             self.newest_timestamp = timestamp
-            self.flat_rows.extend(row)
+            self.packed += record
             self.item_ids.append(item_id)
             if event.type != IMPRESSION:
                 self.current_item = item_id
         else:
-            flat, events = self.flat_rows, range(len(self.item_ids))
-            place = bisect(events, timestamp, key=lambda event: flat[3 * event + ROW_TIME])
-            flat[3 * place : 3 * place] = array("q", row)
+            place = bisect(range(len(self)), timestamp, key=lambda n: self.time_and_type(n)[0])
+            self.packed[place * _RECORD.size : place * _RECORD.size] = record
             self.item_ids.insert(place, item_id)
             if event.type != IMPRESSION:
-                self.current_item = self._latest_taken()
-            self.edition = object()
+                self.current_item = self._latest_item()
+            self.state_ticket = NO_STATE  # a state can only be appended to
         self.sequence += 1
         self.revision += 1
 
-    def taken_items(self) -> set[str]:
-        return self._items_at(np.flatnonzero(self.rows()[:, ROW_TYPE] != IMPRESSION))
+    def seen_items(self) -> set[str]:
+        return self._items_at(np.flatnonzero(self.events()["type"] != IMPRESSION))
 
     def disliked_items(self) -> set[str]:
-        return self._items_at(np.flatnonzero(self.rows()[:, ROW_TYPE] == DISLIKE))
+        return self._items_at(np.flatnonzero(self.events()["type"] == DISLIKE))
 
-    def _latest_taken(self) -> str | None:
+    def _latest_item(self) -> str | None:
         for event in reversed(range(len(self.item_ids))):
-            if self.flat_rows[3 * event + ROW_TYPE] != IMPRESSION:
+            if self.time_and_type(event)[1] != IMPRESSION:
                 return self.item_ids[event]
         return None
 

@@ -1,53 +1,53 @@
-"""The items that a user has taken: an open-addressed table behind a bit filter.
+"""The set of a user's items: an open-addressed table of their latest tokens, behind a bit filter.
 
-Nearly every lookup is a miss, which the filter answers from a few cache lines.
+Nearly every lookup is a miss, which the filter answers from a few cache lines. The table has
+half as many entries again as its state has room for tokens, so it never fills up.
 """
 
-from engine.arrays import Ints, power_of_two
-from engine.features import UNKNOWN
+import numpy as np
+
+from engine.history.states import State
 from engine.loops import compiled
 
-ITEM, LATEST_TOKEN, TIMES, BARRED = range(4)
 ABSENT = -1
-_FILTER_BITS_PER_ENTRY = 32
-
-
-def sizes(items: int, catalogue_size: int) -> tuple[int, int]:
-    """The table's entries and the filter's bytes, for up to so many distinct items."""
-    entries = power_of_two(items * 4 // 3 + 2)
-    return entries, max(
-        32, min(power_of_two(catalogue_size), _FILTER_BITS_PER_ENTRY * entries)
-    ) // 8
 
 
 @compiled
-def _place(table: Ints, item: int) -> int:
-    mask = len(table) - 1
-    place = (item * 0x9E3779B1 >> 12) & mask
-    while table[place, ITEM] != item and table[place, ITEM] != UNKNOWN:
-        place = (place + 1) & mask
-    return place
+def _entry(state: State, key: int) -> int:
+    """Returns the entry that holds an item, or else the empty one where it belongs."""
+    entries = state.entries
+    entry = (int(key) * 0x9E3779B1 & 0xFFFFFFFF) * len(entries) >> 32
+    while True:
+        token = entries[np.uint64(entry)]  # an unsigned index needs no check for its sign
+        if token == 0 or state.tokens[np.uint32(token - 1)]["key"] == key:
+            return int(entry)
+        entry = entry + 1 if entry + 1 < len(entries) else 0
 
 
 @compiled
-def may_hold(bits: Ints, item: int) -> int:
-    return int(bits[(item >> 3) & (len(bits) - 1)]) >> (item & 7) & 1
+def may_hold(state: State, key: int) -> int:
+    """Returns 0 if the user certainly lacks the item, and otherwise 1."""
+    byte = state.filter[np.uint64((key >> 3) & (len(state.filter) - 1))]
+    return int(byte) >> (key & 7) & 1
 
 
 @compiled
-def find(table: Ints, item: int) -> int:
-    place = _place(table, item)
-    return ABSENT if table[place, ITEM] == UNKNOWN else place
+def latest_token(state: State, key: int) -> int:
+    """Returns the user's latest token with an item, or `ABSENT`."""
+    return int(state.entries[np.uint64(_entry(state, key))]) - 1
 
 
 @compiled
-def note(table: Ints, bits: Ints, item: int, token: int, take_up: bool, barred: bool) -> bool:
-    """Returns whether the item is new to the set."""
-    bits[(item >> 3) & (len(bits) - 1)] |= 1 << (item & 7)
-    place = _place(table, item)
-    added = table[place, ITEM] == UNKNOWN
-    table[place, ITEM] = item
-    table[place, LATEST_TOKEN] = token
-    table[place, TIMES] += take_up
-    table[place, BARRED] |= barred
-    return bool(added)
+def find(state: State, key: int) -> int:
+    """Is `latest_token` for an item that the user probably lacks."""
+    return latest_token(state, key) if may_hold(state, key) else ABSENT
+
+
+@compiled
+def note(state: State, key: int, token: int) -> int:
+    """Makes a token its item's latest, and returns the one that was, or `ABSENT`."""
+    state.filter[(key >> 3) & (len(state.filter) - 1)] |= 1 << (key & 7)
+    entry = _entry(state, key)
+    earlier = state.entries[entry] - 1
+    state.entries[entry] = token + 1
+    return int(earlier)

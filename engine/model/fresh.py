@@ -48,6 +48,6 @@ class _Softmax:
                 return sparse.block_sparse(query, key, value, config.block, config.window)
             case "lsh":
                 return sparse.hashed(query, key, value, config.block, self.planes)
-        if config.is_cached and key.shape[2] > config.window:
+        if config.is_sliding and key.shape[2] > config.window:
             return sparse.windowed(query, key, value, config.window)
         return scaled_dot_product_attention(query, key, value, is_causal=True, scale=1.0)

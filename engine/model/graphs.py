@@ -1,77 +1,32 @@
 """The functions that serving runs. Their argument names are the ONNX graphs' inputs.
 
-The catalogue's tables and the cache are arguments, not weights, so that the graphs share one copy.
+The catalogue's tables are arguments, not weights, so that nothing holds a second copy of them.
 """
 
-from functools import partial
-
-import torch
 from torch import Tensor, nn
 
-from engine.features import CONTENT_SIGNALS, TOKEN_ITEM
-from engine.model.attention import PrefillAttention, StepAttention
+from engine.config import ModelConfig
+from engine.features import LAYOUT, Layout
 from engine.model.encoder import Encoder
-from engine.model.performer import PerformerPass, PerformerStep
+from engine.model.input_attention import InputAttentionEncoder
 from engine.model.ranker import Matches, Ranker, to_scores
-
-OUTPUTS = {
-    "prefill": ["vectors", "entries"],
-    "step": ["vectors", "entries"],
-    "rank": ["scores", "attention"],
-}
+from engine.model.self_attention import SelfAttentionEncoder
 
 
-class EncoderGraph(nn.Module):
+def new_encoder(
+    config: ModelConfig, layout: Layout = LAYOUT, dropout: float = 0.0, checkpointing: bool = False
+) -> Encoder:
+    kind = InputAttentionEncoder if config.attention == "inputs" else SelfAttentionEncoder
+    return kind(config, layout, dropout, checkpointing)
+
+
+class EncodeGraph(nn.Module):
     def __init__(self, encoder: Encoder) -> None:
         super().__init__()
         self.encoder = encoder
 
-    def encode(
-        self,
-        tokens: Tensor,
-        positions: Tensor,
-        item_vectors: Tensor,
-        attention: PrefillAttention | StepAttention | PerformerPass | PerformerStep,
-    ) -> tuple[Tensor, Tensor]:
-        items = nn.functional.embedding(tokens[..., TOKEN_ITEM], item_vectors)
-        return self.encoder(items, tokens, positions, attention)[:, -1], attention.cache_entries()
-
-
-class PrefillGraph(EncoderGraph):
-    def forward(
-        self, tokens: Tensor, positions: Tensor, item_vectors: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        config, encode = self.encoder.config, partial(self.encode, tokens, positions, item_vectors)
-        if config.attention == "performer":
-            return encode(PerformerPass(config, self.encoder.projection, positions))
-        return encode(PrefillAttention(config, positions))
-
-
-class WindowGraph(EncoderGraph):
-    """The prefill of a model without a cache. Its positions count from the window's first token."""
-
-    def forward(
-        self, tokens: Tensor, positions: Tensor, item_vectors: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        count, lengths = tokens.size(1), (positions >= 0).sum(1)
-        places = (torch.arange(count, device=tokens.device) + count - lengths[:, None]) % count
-        # The padding goes to the right.
-        tokens = tokens.gather(1, places.unsqueeze(2).expand_as(tokens))
-        items = nn.functional.embedding(tokens[..., TOKEN_ITEM], item_vectors)
-        vectors = self.encoder.after(items, tokens, lengths)
-        return vectors, vectors[:, :1, None, None, None].to(
-            getattr(torch, self.encoder.config.cache_dtype)
-        )
-
-
-class StepGraph(EncoderGraph):
-    def forward(
-        self, tokens: Tensor, positions: Tensor, slots: Tensor, cache: Tensor, item_vectors: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        config, encode = self.encoder.config, partial(self.encode, tokens, positions, item_vectors)
-        if config.attention == "performer":
-            return encode(PerformerStep(config, self.encoder.projection, positions, cache, slots))
-        return encode(StepAttention(config, positions, cache, slots))
+    def forward(self, tokens: Tensor, positions: Tensor, input_vectors: Tensor) -> tuple[Tensor]:
+        return (self.encoder.newest(tokens, positions, input_vectors),)
 
 
 class RankGraph(nn.Module):
@@ -98,7 +53,7 @@ class RankGraph(nn.Module):
             user_vectors, counts, candidates, matches, item_vectors, esu_vectors
         )
         statistics = nn.functional.embedding(candidates, item_statistics)
-        content_signals = signals[..., -CONTENT_SIGNALS:]
+        content_signals = signals[..., self.ranker.layout.signals_of("content")]
         task_logits = (
             self.ranker.counts(counts, profiles, statistics, content_signals) + corrections
         )
@@ -106,9 +61,4 @@ class RankGraph(nn.Module):
 
 
 def serving_graphs(encoder: Encoder, ranker: Ranker) -> dict[str, nn.Module]:
-    graphs = {
-        "prefill": PrefillGraph(encoder) if encoder.config.is_cached else WindowGraph(encoder),
-        "step": StepGraph(encoder),
-        "rank": RankGraph(ranker),
-    }
-    return {name: graphs[name].eval() for name in encoder.config.graphs}
+    return {"encode": EncodeGraph(encoder).eval(), "rank": RankGraph(ranker).eval()}

@@ -1,9 +1,7 @@
-"""Attention through positive orthogonal random features, so that a user's state is a running sum.
+"""Attention through positive orthogonal random features, whose cost is linear in the tokens.
 
-The sum decays, which bounds how many tokens a cache miss must encode.
+Its running sum decays, which bounds how many of a user's latest tokens matter.
 """
-
-import math
 
 import torch
 from torch import Tensor
@@ -26,17 +24,15 @@ def orthogonal_features(config: ModelConfig) -> Tensor:
     return (directions * lengths).contiguous()
 
 
-class _Performer:
-    def __init__(self, config: ModelConfig, projection: Tensor) -> None:
+class PerformerPass:
+    """Whole sequences: exactly within a chunk, and through the chunks' sums before it."""
+
+    def __init__(self, config: ModelConfig, projection: Tensor, positions: Tensor) -> None:
         self.config, self.projection, self.decay = config, projection, config.decay
-        self.states: list[Tensor] = []
+        self.real = (positions >= 0)[:, None, :, None]
 
     def outputs(self, layer: int) -> None:
         return None
-
-    def cache_entries(self) -> Tensor:
-        """[batch, layers, heads, 1, features x (head width + 1)]"""
-        return torch.stack([state.float().flatten(2).unsqueeze(2) for state in self.states], 1)
 
     def featured(self, query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The values get a column of ones, which sums to the softmax's denominator."""
@@ -53,18 +49,6 @@ class _Performer:
         shrink = (_MAX_NORM**2 / squares.clamp(min=_MAX_NORM**2)).sqrt()
         return (x * shrink) @ self.projection - squares * shrink * shrink / 2
 
-
-def _normalised(sums: Tensor) -> Tensor:
-    return sums[..., :-1] / (sums[..., -1:].float() + 1e-12)
-
-
-class PerformerPass(_Performer):
-    """Whole sequences: exactly within a chunk, and through the chunks' sums before it."""
-
-    def __init__(self, config: ModelConfig, projection: Tensor, positions: Tensor) -> None:
-        super().__init__(config, projection)
-        self.real = (positions >= 0)[:, None, :, None]
-
     def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
         query, key, value = self.featured(query, key, value)
         tokens, device = key.size(2), key.device
@@ -79,31 +63,9 @@ class PerformerPass(_Performer):
         own = (key * self._fading(_CHUNK - 1 - steps)[:, None]).transpose(3, 4) @ value
         before = self._fading(_CHUNK * (chunks[:, None] - 1 - chunks[:-1])) @ own.flatten(3)
         before = before.reshape(own.size(0), own.size(1), -1, own.size(3), own.size(4))
-        self.states.append(before[:, :, -1])
         sums = within + (query * self._fading(steps + 1)[:, None]) @ before[:, :, :-1]
-        return _normalised(sums.flatten(2, 3)[:, :, padding:])
+        sums = sums.flatten(2, 3)[:, :, padding:]
+        return sums[..., :-1] / (sums[..., -1:].float() + 1e-12)
 
     def _fading(self, distances: Tensor) -> Tensor:
         return torch.where(distances >= 0, torch.exp(-self.decay * distances.abs()), 0.0)
-
-
-class PerformerStep(_Performer):
-    def __init__(
-        self,
-        config: ModelConfig,
-        projection: Tensor,
-        positions: Tensor,
-        cache: Tensor,
-        slots: Tensor,
-    ) -> None:
-        super().__init__(config, projection)
-        self.cache, self.first_rows = cache, slots * config.layers
-        # At a user's first token, the slot still holds another user's sum.
-        self.kept = torch.where(positions > 0, math.exp(-self.decay), 0.0)[:, :, None, None]
-
-    def __call__(self, layer: int, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
-        query, key, value = self.featured(query, key, value)
-        shape = (-1, self.config.heads, self.config.features, self.config.head_width + 1)
-        earlier = self.cache.index_select(0, self.first_rows + layer).reshape(shape)
-        self.states.append(earlier * self.kept + key.transpose(2, 3) * value)
-        return _normalised(query @ self.states[-1])

@@ -7,12 +7,13 @@ from torch import Tensor, nn
 
 from engine import features
 from engine.config import Config
+from engine.features import LAYOUT, Layout
 from engine.model.dropout import SlicedDropout
 from engine.model.esu import ExactSearchUnit
 from engine.model.sparse import MASKED
 from schemas.recommendation import TASKS
 
-USER_FEATURES = features.USER_COUNTS + 7
+_OUTCOMES = ("click", "play", "favourite")
 
 
 class Matches(NamedTuple):
@@ -21,17 +22,22 @@ class Matches(NamedTuple):
     items: Tensor
     contexts: Tensor
     similarities: Tensor
-    signals: Tensor  # [batch, candidates, SIGNALS]
+    signals: Tensor  # [batch, candidates, signals]
 
 
-def describe_user(counts: Tensor) -> Tensor:
+def describe_user(counts: Tensor, layout: Layout = LAYOUT) -> Tensor:
     """The user's running counts, on a log scale and as smoothed rates."""
+
+    def named(values: Tensor, *names: str) -> Tensor:
+        columns = list(map(layout.counts.index, names))
+        return torch.cat([values[:, column : column + 1] for column in columns], 1)
+
     logs = torch.log(counts + 0.5)
-    shown = logs[:, features.SHOWN_COUNTS : features.TAKE_UPS]
-    per_impression = shown - torch.log(counts[:, features.IMPRESSION, None] + 2)
-    per_take_up = logs[:, : features.DISLIKE] - torch.log(counts[:, features.TAKE_UPS, None] + 2)
-    log_watch = counts[:, features.LOG_WATCH_SUM, None] / (counts[:, features.WATCHES, None] + 1)
-    return torch.cat([logs, per_impression, per_take_up, log_watch], 1)
+    shown = named(logs, *(f"shown {outcome}" for outcome in _OUTCOMES))
+    per_impression = shown - torch.log(named(counts, "impression") + 2)
+    per_interaction = named(logs, *_OUTCOMES) - torch.log(named(counts, "interactions") + 2)
+    log_watch = named(counts, "log watch seconds") / (named(counts, "watches") + 1)
+    return torch.cat([logs, per_impression, per_interaction, log_watch], 1)
 
 
 class Standardise(nn.Module):
@@ -59,14 +65,17 @@ class Standardise(nn.Module):
 class CountsTower(nn.Module):
     """Task logits from counts and the profile. It can learn from every example in the log."""
 
-    def __init__(self, width: int, attributes: int) -> None:
+    def __init__(self, width: int, attributes: int, layout: Layout) -> None:
         super().__init__()
-        self.user_scale = Standardise(USER_FEATURES)
+        self.layout = layout
+        user_features = describe_user(torch.zeros(1, len(layout.counts)), layout).shape[1]
+        content_signals = len(layout.signals[layout.signals_of("content")])
+        self.user_scale = Standardise(user_features)
         self.item_scale = Standardise(features.ITEM_STATISTICS)
         self.attributes = nn.Embedding(attributes, width, padding_idx=features.UNKNOWN)
-        self.user = nn.Linear(USER_FEATURES, width)
+        self.user = nn.Linear(user_features, width)
         self.item = nn.Linear(features.ITEM_STATISTICS, width, bias=False)
-        self.content = nn.Linear(features.CONTENT_SIGNALS, width, bias=False)
+        self.content = nn.Linear(content_signals, width, bias=False)
         self.out = nn.Linear(width, len(TASKS))
         nn.init.zeros_(self.attributes.weight)
         nn.init.zeros_(self.out.weight)
@@ -74,7 +83,8 @@ class CountsTower(nn.Module):
     def forward(
         self, counts: Tensor, profiles: Tensor, statistics: Tensor, content_signals: Tensor
     ) -> Tensor:
-        user = self.user(self.user_scale(describe_user(counts))) + self.attributes(profiles).sum(1)
+        described = self.user_scale(describe_user(counts, self.layout))
+        user = self.user(described) + self.attributes(profiles).sum(1)
         items = self.item(self.item_scale(statistics)) + self.content(content_signals)
         hidden = nn.functional.silu(user.unsqueeze(1) + items)
         # The first statistics are the item's own rates and watch time, which this corrects.
@@ -87,8 +97,9 @@ class SequenceTower(nn.Module):
 
     centre: Tensor
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, layout: Layout) -> None:
         super().__init__()
+        self.interactions = layout.counts.index("interactions")
         width, hidden = config.ranker.width, config.ranker.width
         self.register_buffer("centre", torch.zeros(config.model.width))
         self.item = nn.Linear(config.model.width, width, bias=False)
@@ -97,8 +108,8 @@ class SequenceTower(nn.Module):
         self.esu = ExactSearchUnit(config.ranker)
         self.dropout = SlicedDropout(0.1)
         self.from_vectors = nn.Linear((config.ranker.heads + 1) * width, hidden)
-        self.from_signals = nn.Linear(features.SIGNALS + 1, hidden, bias=False)
-        self.direct = nn.Linear(features.SIGNALS + 1, 1 + len(TASKS), bias=False)
+        self.from_signals = nn.Linear(len(layout.signals) + 1, hidden, bias=False)
+        self.direct = nn.Linear(len(layout.signals) + 1, 1 + len(TASKS), bias=False)
         self.from_length = nn.Linear(1, hidden, bias=False)
         self.out = nn.Linear(hidden, 1 + len(TASKS))
         self.elsewhere = nn.Linear(3, 1)
@@ -129,7 +140,7 @@ class SequenceTower(nn.Module):
         events = lookup(matches.items, esu_vectors)
         attended, weights = self.esu(items, events, matches.contexts, matches.similarities)
         vectors = torch.cat([attended, items * self.user(user_vectors).unsqueeze(1)], -1)
-        length = torch.log1p(counts[:, features.TAKE_UPS, None]) / 4
+        length = torch.log1p(counts[:, self.interactions, None]) / 4
         signals = torch.cat([matches.signals, affinity / 2], -1)
         hidden = (
             self.from_vectors(self.dropout(vectors))
@@ -154,10 +165,11 @@ class SequenceTower(nn.Module):
 
 
 class Ranker(nn.Module):
-    def __init__(self, config: Config, attributes: int) -> None:
+    def __init__(self, config: Config, attributes: int, layout: Layout = LAYOUT) -> None:
         super().__init__()
-        self.counts = CountsTower(config.ranker.width, attributes)
-        self.sequence = SequenceTower(config)
+        self.layout = layout
+        self.counts = CountsTower(config.ranker.width, attributes, layout)
+        self.sequence = SequenceTower(config, layout)
 
 
 def to_scores(next_logits: Tensor, task_logits: Tensor) -> Tensor:

@@ -1,19 +1,20 @@
 """The items' records as they are now. A model knows them only as they were at its training."""
 
+import heapq
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections import OrderedDict, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Flags
+from engine.arrays import Ints
+from engine.rules.conditions import BANNED, NO_CATEGORIES, OPEN, Conditions
+from engine.rules.permits import Permits
 from schemas.catalogue import Item
 
-OPEN, BANNED = 0, 1  # rules
-_Restrictions = tuple[tuple[str, frozenset[str]], ...]
-_CACHED = 4096
-_SPARE_ITEMS = 2000
+_LATEST_ITEMS = 2000
 
 
 class Change(NamedTuple):
@@ -23,102 +24,92 @@ class Change(NamedTuple):
 
 
 class Entry(NamedTuple):
-    stamp: int
-    rule: int
+    number: int  # of its last change
+    rule: int  # offsets in the conditions
+    category_set: int = NO_CATEGORIES
     has_record: bool = False
-    category_set: int = 0
+    categories: tuple[str, ...] = ()
     creator: str | None = None
     duration_ms: int | None = None
+
+    @property
+    def is_on_offer(self) -> bool:
+        return self.has_record and self.rule != BANNED
 
 
 _NO_ENTRY = Entry(0, OPEN)
 
 
 class LiveCatalogue:
-    """Items share few distinct restrictions and sets of categories, so each is judged once."""
+    """A change costs the same, and so does a check, however large the catalogue is."""
 
     def __init__(self) -> None:
-        self.stamp = 0
-        self.category_sets: list[tuple[str, ...]] = [()]
+        self.changes = 0
+        self.conditions = Conditions()
         self._entries: dict[str, Entry] = {}  # in the order of their last change
-        self._category_set_of: dict[tuple[str, ...], int] = {(): 0}
-        self._rule_of: dict[_Restrictions | None, int] = {(): OPEN, None: BANNED}
-        self._restricted: tuple[str, ...] = ()  # the attributes that any rule names
-        self._allowed: dict[tuple[str | None, ...], Flags] = {}
-        self._spares: dict[frozenset[str], list[str]] = {}
+        self._category_sets: dict[tuple[str, ...], tuple[tuple[str, ...], int]] = {}
+        # The latest items on offer in each category, and under None in any.
+        self._latest: dict[str | None, OrderedDict[str, int]] = defaultdict(OrderedDict)
 
     def __getitem__(self, item_id: str) -> Entry:
         return self._entries.get(item_id, _NO_ENTRY)
 
     def apply(self, changes: Iterable[Change]) -> None:
-        self._spares.clear()
         for item_id, record, blocked in changes:
             item, item_id = record or Item(item_id), sys.intern(item_id)
-            categories = tuple(dict.fromkeys(item.categories))
-            if categories not in self._category_set_of:
-                self._category_set_of[categories] = len(self.category_sets)
-                self.category_sets.append(categories)
-            self._entries.pop(item_id, None)
-            self._entries[item_id] = Entry(
-                self.stamp + 1,
-                BANNED if blocked or not item.available else self._rule(item.restrictions),
+            categories, category_set = self._shared(tuple(dict.fromkeys(item.categories)))
+            is_banned = blocked or not item.available
+            entry = Entry(
+                self.changes + 1,
+                BANNED if is_banned else self.conditions.add_rule(item.restrictions),
+                category_set,
                 record is not None,
-                self._category_set_of[categories],
+                categories,
                 item.creator and sys.intern(item.creator),
                 item.duration_ms,
             )
-        self.stamp += 1
+            self._update_latest(item_id, self._entries.pop(item_id, _NO_ENTRY), entry)
+            self._entries[item_id] = entry
+            self.changes += 1
 
-    def changed_since(self, stamp: int) -> list[tuple[str, Entry]]:
-        """Oldest first. From stamp 0, another thread may be applying changes."""
-        if not stamp:
+    def changed_since(self, changes: int) -> list[tuple[str, Entry]]:
+        """Returns the oldest first. From 0, another thread may be applying changes."""
+        if not changes:
             return list(self._entries.copy().items())
         newest_first = reversed(self._entries.items())
-        return list(takewhile(lambda pair: pair[1].stamp > stamp, newest_first))[::-1]
+        return list(takewhile(lambda pair: pair[1].number > changes, newest_first))[::-1]
 
-    def allowed(self, attributes: Mapping[str, str]) -> Flags:
-        """For each rule. A user who lacks a restricted attribute is not shown the item."""
-        values = tuple(map(attributes.get, self._restricted))
-        if (allowed := self._allowed.get(values)) is None:
-            own = {name: value.casefold() for name, value in attributes.items()}
-            if len(self._allowed) == _CACHED:
-                self._allowed.clear()
-            allowed = self._allowed[values] = np.array(
-                [
-                    rule is not None and all(own.get(name) in permitted for name, permitted in rule)
-                    for rule in self._rule_of
-                ]
-            )
+    def allowed(
+        self, item_ids: Sequence[str], attributes: Mapping[str, str], categories: Iterable[str]
+    ) -> list[bool]:
+        """Returns whether a user with these attributes may be shown each item."""
+        offsets = offsets_of(list(map(self.__getitem__, item_ids)))
+        permits = Permits.build(offsets, self.conditions, [attributes], categories)
+        allowed: list[bool] = permits.allowed_items().tolist()
         return allowed
 
-    def in_categories(self, wanted: frozenset[str]) -> Flags:
-        """For each set of categories, whether it has one of the wanted, in any letter case."""
-        folded = frozenset(map(str.casefold, wanted))
-        return np.array(
-            [not folded.isdisjoint(map(str.casefold, own)) for own in self.category_sets]
-        )
+    def latest_items(self, categories: frozenset[str]) -> Iterator[str]:
+        """Returns the newest items on offer first, to fill up a list that trending leaves short."""
+        names: Sequence[str | None] = [name.casefold() for name in categories] or [None]
+        lists = (reversed(self._latest[name].items()) for name in names if name in self._latest)
+        newest_first = heapq.merge(*lists, key=lambda pair: pair[1], reverse=True)
+        return (item_id for item_id, _ in islice(newest_first, _LATEST_ITEMS))
 
-    def spare_items(self, categories: frozenset[str]) -> list[str]:
-        """The latest, to fill up a list of which trending has too few."""
-        if categories not in self._spares:
-            if len(self._spares) == _CACHED:
-                self._spares.clear()
-            self._spares[categories] = list(islice(self._latest(categories), _SPARE_ITEMS))
-        return self._spares[categories]
+    def _shared(self, categories: tuple[str, ...]) -> tuple[tuple[str, ...], int]:
+        if categories not in self._category_sets:
+            self._category_sets[categories] = categories, self.conditions.add_categories(categories)
+        return self._category_sets[categories]
 
-    def _latest(self, categories: frozenset[str]) -> Iterator[str]:
-        fits = self.in_categories(categories).tolist() if categories else None
-        for item_id, entry in reversed(self._entries.items()):
-            if entry.has_record and entry.rule != BANNED and (not fits or fits[entry.category_set]):
-                yield item_id
+    def _update_latest(self, item_id: str, old: Entry, new: Entry) -> None:
+        for name in (None, *map(str.casefold, old.categories)) if old.is_on_offer else ():
+            self._latest[name].pop(item_id, None)
+        for name in (None, *map(str.casefold, new.categories)) if new.is_on_offer else ():
+            latest = self._latest[name]
+            latest[item_id] = new.number
+            if len(latest) > 2 * _LATEST_ITEMS:  # the rest stand in for those that are withdrawn
+                latest.popitem(last=False)
 
-    def _rule(self, restrictions: Mapping[str, list[str]]) -> int:
-        rule = tuple(
-            (name, frozenset(map(str.casefold, restrictions[name])))
-            for name in sorted(restrictions)
-        )
-        if rule not in self._rule_of:
-            self._rule_of[rule] = len(self._rule_of)
-            self._restricted = tuple({*self._restricted, *restrictions})
-            self._allowed.clear()
-        return self._rule_of[rule]
+
+def offsets_of(entries: Sequence[Entry]) -> Ints:
+    """Returns the rows of `Permits.offsets`."""
+    return np.array([(each.rule, each.category_set) for each in entries], np.int32).reshape(-1, 2)

@@ -1,12 +1,22 @@
 """The order of a list: by score, less a discount for likeness, with places kept for new items."""
 
 from collections.abc import Iterable
+from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
+from engine.arrays import (
+    FloatMatrix,
+    Floats,
+    FloatVector,
+    IntMatrix,
+    Ints,
+    IntVector,
+    LongMatrix,
+    LongVector,
+)
 from engine.features import UNKNOWN
-from engine.loops import compiled, compiled_sum
+from engine.loops import compiled, compiled_sum, loop
 from engine.rules.catalogue import LiveCatalogue
 from engine.rules.policy import Policy
 from schemas.recommendation import ScoredItem
@@ -14,74 +24,119 @@ from schemas.recommendation import ScoredItem
 _FULL_DISCOUNT = 5.0  # in logits, for an item just like one above it, at a diversity of 1
 
 
-@compiled_sum
-def _dot(rows: Floats, first: int, second: int) -> np.float32:
-    total = np.float32(0)
-    for column in range(rows.shape[1]):
-        total += rows[first, column] * rows[second, column]
-    return total
+class Arrangement(NamedTuple):
+    """Each user's list."""
+
+    columns: LongMatrix  # [users, k]: the candidates in their order
+    logs: FloatMatrix  # of their scores
+    lengths: LongVector
 
 
-@compiled
-def _best(values: Floats, candidates: Ints, at_least: int) -> int:
-    """The column of the highest value among the candidates from a row on, or -1."""
-    best, top = -1, -np.inf
-    for column in range(len(values)):
-        if values[column] > top and candidates[column] >= at_least:
-            best, top = column, values[column]
-    return best
+class _Scratch(NamedTuple):
+    """A value for each of one user's candidates."""
+
+    values: FloatVector  # the log of its score, less its discount so far
+    compared: LongVector  # with how many of the items above it
+    directions: FloatMatrix
 
 
-@compiled
 def arrange(
     candidates: Ints,
     logs: Floats,
     item_vectors: Floats,
     centre: Floats,
-    diversity: float,
+    policy: Policy,
     first_new: int,
-    exploration: float,
     seeds: Ints,
     k: int,
-) -> tuple[Ints, Floats, Ints]:
-    """The columns in their order, the logs of their scores, and each list's length.
-
-    This is maximal marginal relevance. A discount only grows, so a candidate is compared with the
-    items above it only when it would otherwise be next.
-    """
+) -> Arrangement:
+    """Orders by maximal marginal relevance, and keeps a share of the places for new items."""
     users, count = candidates.shape
-    order, scores = np.zeros((users, k), np.int64), np.zeros((users, k))
-    lengths, compared = np.zeros(users, np.int64), np.zeros(count, np.int64)
-    values, scales = np.empty(count), np.empty(count)
-    centred = np.empty((count, len(centre)), np.float32)
-    for user in range(users):
-        own = candidates[user]
-        for column in range(count):
+    arranged = Arrangement(
+        np.zeros((users, k), np.int64), np.zeros((users, k), np.float32), np.zeros(users, np.int64)
+    )
+    scratch = _Scratch(
+        np.empty(count, np.float32),
+        np.empty(count, np.int64),
+        np.empty((count, len(centre)), np.float32),
+    )
+    discount, share = _FULL_DISCOUNT * policy.diversity, float(policy.exploration)
+    _arrange(
+        candidates, logs, item_vectors, centre, discount, first_new, share, seeds, scratch, arranged
+    )
+    return arranged
+
+
+@compiled_sum
+def _dot(first: FloatVector, second: FloatVector) -> np.float32:
+    total = np.float32(0)
+    for axis in range(len(first)):
+        total += first[axis] * second[axis]
+    return total
+
+
+@compiled
+def _direction(vector: FloatVector, centre: FloatVector, direction: FloatVector) -> None:
+    for axis in range(len(centre)):
+        direction[axis] = vector[axis] - centre[axis]
+    scale = np.float32(1 / np.sqrt(_dot(direction, direction) + 1e-12))
+    for axis in range(len(centre)):
+        direction[axis] *= scale
+
+
+@compiled
+def _best(values: FloatVector, candidates: IntVector, at_least: int) -> int:
+    """Returns the column of the highest value among the candidates from a row on, or -1."""
+    best, top = -1, np.float32(-np.inf)
+    for column in range(len(values)):
+        is_better = (values[column] > top) & (candidates[column] >= at_least)
+        best = column if is_better else best
+        top = values[column] if is_better else top
+    return best
+
+
+@loop
+def _arrange(
+    candidates: IntMatrix,
+    logs: FloatMatrix,
+    item_vectors: FloatMatrix,
+    centre: FloatVector,
+    discount: float,
+    first_new: int,
+    exploration: float,
+    seeds: LongVector,
+    scratch: _Scratch,
+    arranged: Arrangement,
+) -> None:
+    """A discount only grows, so a candidate is compared with the items above it only when it
+    would otherwise be next."""
+    values, compared, directions = scratch
+    for user in range(len(candidates)):
+        own, order = candidates[user], arranged.columns[user]
+        for column in range(len(own)):
             values[column] = -np.inf if own[column] == UNKNOWN else logs[user, column]
             compared[column] = 0
-            if diversity:
-                for axis in range(len(centre)):
-                    centred[column, axis] = item_vectors[own[column], axis] - centre[axis]
-                scales[column] = 1 / np.sqrt(_dot(centred, column, column) + 1e-12)
+            if discount:
+                _direction(item_vectors[own[column]], centre, directions[column])
         owed = (seeds[user] & 0xFFFF) / 0x10000  # places, to new items
-        for place in range(k):
+        for place in range(len(order)):
             best = _best(values, own, 0)
-            while best >= 0 and diversity and compared[best] < place:
-                for above in order[user, compared[best] : place]:
-                    cosine = _dot(centred, best, above) * scales[best] * scales[above]
-                    discounted = logs[user, best] - _FULL_DISCOUNT * diversity * cosine
-                    values[best] = min(values[best], discounted)
+            while best >= 0 and discount and compared[best] < place:
+                before = values[best]
+                for above in range(compared[best], place):
+                    cosine = _dot(directions[best], directions[order[above]])
+                    values[best] = min(values[best], logs[user, best] - discount * cosine)
                 compared[best] = place
-                best = _best(values, own, 0)
+                if values[best] < before:
+                    best = _best(values, own, 0)
             if best < 0:
                 break
-            scores[user, place], owed = values[best], owed + exploration
+            arranged.logs[user, place], owed = values[best], owed + exploration
             new = _best(values, own, first_new) if place and owed >= 1 else -1
             if new >= 0:
                 best = new  # with the score of the item that it goes before
             owed -= own[best] >= first_new
-            order[user, place], values[best], lengths[user] = best, -np.inf, place + 1
-    return order, scores, lengths
+            order[place], values[best], arranged.lengths[user] = best, -np.inf, place + 1
 
 
 def within_caps(
@@ -95,7 +150,7 @@ def within_caps(
     per_creator, per_category = policy.max_per_creator, policy.max_per_category
     for item in items:
         entry = catalogue[item.item_id]
-        own = catalogue.category_sets[entry.category_set] if per_category else ()
+        own = entry.categories if per_category else ()
         is_full = entry.creator and creators.get(entry.creator, 0) == per_creator
         if is_full or (own and per_category in map(categories.get, own)):
             over.append(item)

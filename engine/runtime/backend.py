@@ -1,6 +1,9 @@
 from typing import NamedTuple, Protocol
 
-from engine.arrays import Floats, Ints
+import numpy as np
+
+from engine.arrays import Array, Floats, Ints
+from engine.search.retrieval import TopItems
 from schemas.errors import StreamrecError
 
 
@@ -10,13 +13,13 @@ class UnavailableError(StreamrecError):
 
 class RankInputs(NamedTuple):
     user_vectors: Floats  # [users, width]
-    counts: Floats  # [users, USER_COUNTS]
+    counts: Floats  # [users, counts]
     profiles: Ints  # [users, MAX_ATTRIBUTES]
     candidates: Ints  # [users, candidates]
     match_items: Ints  # [users, candidates, events]
     match_contexts: Ints
     match_similarities: Floats
-    signals: Floats  # [users, candidates, SIGNALS]
+    signals: Floats  # [users, candidates, signals]
 
 
 class Ranked(NamedTuple):
@@ -25,25 +28,26 @@ class Ranked(NamedTuple):
 
 
 class Backend(Protocol):
-    """Runs a bundle's graphs. It owns the key/value cache, in which each user has a slot.
-
-    Tokens are [users, tokens, 3], positions [users, tokens] and slots [users], all int32.
-    """
+    """Runs a bundle's graphs. It keeps nothing of any user."""
 
     name: str
-    slots: int
     users_at_once: int  # the batch at which it is fastest
-    prefill_tokens: int  # the same for a prefill, in all its users' tokens
 
-    def prefill(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
-        """Fills the slots afresh and returns each user's vector."""
+    @property
+    def top_items(self) -> TopItems | None:
+        """Its own search of all the trained items, if it has one."""
 
-    def step(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
-        """Adds one token to each slot and returns each user's vector."""
+    def encode(self, tokens: Ints, positions: Ints) -> Floats:
+        """Returns each user's vector, from [users, tokens, columns] and [users, tokens]."""
 
     def rank(self, inputs: RankInputs) -> Ranked: ...
 
-    def copy_slots(self, sources: Ints, targets: Ints) -> None: ...
-
     def refresh_items(self, start: int) -> None:
         """The tables that it was given have changed from this row on."""
+
+
+def joined(pieces: list[list[Array]]) -> list[Array]:
+    """Returns each output of a batch that was run in pieces."""
+    if len(pieces) == 1:
+        return pieces[0]
+    return list(map(np.concatenate, zip(*pieces, strict=True)))

@@ -7,15 +7,17 @@ from pathlib import Path
 import msgspec
 from safetensors.numpy import load_file
 
-from engine.arrays import Array
+from engine.arrays import Array, Floats
 from engine.config import Config
+from engine.features import Layout
+from engine.runtime import format_1
 from engine.runtime.tables import Tables
 from engine.search.index import ItemIndex
 from engine.vocabulary import Names, Vocabulary
 from schemas.errors import StreamrecError
 from schemas.recommendation import ScoresGiven
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 VOCABULARY = "vocabulary.json"
 WEIGHTS = "weights.safetensors"
@@ -26,18 +28,6 @@ INDEX = "index.safetensors"
 
 class BundleError(StreamrecError):
     pass
-
-
-def files_of(config: Config) -> list[str]:
-    """All but the manifest."""
-    return [
-        VOCABULARY,
-        WEIGHTS,
-        TABLES,
-        PROBES,
-        INDEX,
-        *(f"{each}.onnx" for each in config.model.graphs),
-    ]
 
 
 class Facts(msgspec.Struct):
@@ -60,6 +50,17 @@ class Manifest(msgspec.Struct):
     config: Config
     facts: Facts
     checksums: dict[str, str]
+    layout: Layout = format_1.LAYOUT
+
+    @property
+    def graph_files(self) -> dict[str, str]:
+        encode = format_1.ENCODE_GRAPH if self.format_version == 1 else "encode.onnx"
+        return {"encode": encode, "rank": "rank.onnx"}
+
+    @property
+    def files(self) -> list[str]:
+        """All that are read, but the manifest."""
+        return [VOCABULARY, WEIGHTS, TABLES, PROBES, INDEX, *self.graph_files.values()]
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,7 @@ class Bundle:
     manifest: Manifest
     vocabulary: Vocabulary
     tables: Tables
+    input_vectors: Floats  # the items as the encoder's graph takes them
     graphs: dict[str, bytes]
     weights: dict[str, Array]
     probes: dict[str, Array]
@@ -77,14 +79,16 @@ class Bundle:
         manifest = verified_manifest(folder)
         config = manifest.config
         indexed = config.retrieval.uses_index(manifest.facts.items)
-        tables = Tables.of(load_file(folder / TABLES))
+        arrays, probes = load_file(folder / TABLES), load_file(folder / PROBES)
+        tables = Tables.of(arrays)
         return cls(
             manifest,
             Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
             tables,
-            {graph: (folder / f"{graph}.onnx").read_bytes() for graph in config.model.graphs},
+            arrays.get("input_vectors", tables.rank.item_vectors),
+            {graph: (folder / file).read_bytes() for graph, file in manifest.graph_files.items()},
             load_file(folder / WEIGHTS),
-            load_file(folder / PROBES),
+            format_1.upgraded_probes(probes) if manifest.format_version == 1 else probes,
             load_index(folder, tables) if indexed else None,
         )
 
@@ -109,9 +113,12 @@ def read_manifest(text: bytes | str) -> Manifest:
             raise BundleError(
                 f"the bundle has format {version}, and this streamrec reads up to {FORMAT_VERSION}"
             )
-        return msgspec.json.decode(text, type=Manifest)
+        manifest = msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BundleError(f"the bundle's {MANIFEST} is damaged: {error}") from None
+    if version == 1:
+        manifest.facts.requested = format_1.upgraded_request(manifest.facts.requested)
+    return manifest
 
 
 def verified_manifest(folder: Path) -> Manifest:
@@ -121,7 +128,7 @@ def verified_manifest(folder: Path) -> Manifest:
         return folder / name
 
     manifest = read_manifest(present(MANIFEST).read_bytes())
-    for name in files_of(manifest.config):
+    for name in manifest.files:
         if checksum(present(name)) != manifest.checksums.get(name):
             raise BundleError(f"the bundle's {name} does not match its checksum")
     return manifest

@@ -58,17 +58,17 @@ def require(name: Name | Literal["auto"]) -> None:
 
 
 def open_backend(
-    choice: BackendChoice, bundle: Bundle, tables: RankTables, slots: int
+    choice: BackendChoice, bundle: Bundle, tables: RankTables
 ) -> tuple[Backend, dict[str, str]]:
     """One that has passed the bundle's probes, and why each better one was passed over."""
 
     def checked(name: Name) -> Backend:
         require(name)
         if name == "onnxruntime":
-            backend: Backend = OnnxRuntimeBackend(bundle, tables, slots)
+            backend: Backend = OnnxRuntimeBackend(bundle, tables)
         else:
-            backend = _on_device(name, choice, bundle, tables, slots)
-        check_probes(backend, bundle.probes, bundle.manifest.config.model.is_cached)
+            backend = _on_device(name, choice, bundle, tables)
+        check_probes(backend, bundle.probes)
         return backend
 
     if choice.name != "auto":
@@ -94,9 +94,7 @@ def _require_cuda() -> None:
         )
 
 
-def _on_device(
-    name: Name, choice: BackendChoice, bundle: Bundle, tables: RankTables, slots: int
-) -> Backend:
+def _on_device(name: Name, choice: BackendChoice, bundle: Bundle, tables: RankTables) -> Backend:
     import torch
 
     from engine.runtime.device import DeviceBackend, Executor
@@ -106,9 +104,9 @@ def _on_device(
     device = torch.device("cuda" if on_gpu else "cpu")
     half = on_gpu and choice.precision == "float16"
     users = _USERS_ON_GPU if on_gpu else _USERS_ON_CPU
-    signatures = Signatures(config, len(tables.item_vectors), slots + 1, users)
+    signatures = Signatures(config, bundle.manifest.layout, len(tables.item_vectors), users)
     if name == "torch":
-        executor: Executor = TorchExecutor(config, bundle.weights, device, half)
+        executor: Executor = TorchExecutor(signatures, bundle.weights, device, half)
     else:
         from engine.runtime.tensorrt_builder import Plans
         from engine.runtime.tensorrt_executor import TensorRtExecutor
@@ -120,4 +118,4 @@ def _on_device(
             each: plans.get(each, graph, signatures, half) for each, graph in bundle.graphs.items()
         }
         executor = TensorRtExecutor(trt, built, signatures)
-    return DeviceBackend(executor, signatures, tables, device)
+    return DeviceBackend(executor, signatures, bundle.input_vectors, tables, device)

@@ -1,4 +1,4 @@
-"""Buffers, the cache and batching on a PyTorch device. TensorRT and PyTorch both run inside it.
+"""Buffers, batching and the candidate search on a device. TensorRT and PyTorch run inside it.
 
 A batch is padded to one of a few sizes, crosses the bus once each way as one pinned buffer, and on
 a GPU replays that size's CUDA graph.
@@ -6,6 +6,7 @@ a GPU replays that size's CUDA graph.
 
 import math
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, Protocol
@@ -15,12 +16,17 @@ import torch
 from torch import Tensor
 
 from engine.arrays import Array, Floats, Ints, power_of_two
-from engine.runtime.backend import Ranked, RankInputs
-from engine.runtime.signatures import Signatures, Size, Spec
+from engine.runtime.backend import Ranked, RankInputs, joined
+from engine.runtime.signatures import OUTPUTS, Signatures, Size, Spec
 from engine.runtime.tables import RankTables
+from engine.search.retrieval import TopItems
 
 _ALIGNMENT = 256  # TensorRT's, for every address
 _ONE_CAPTURE = threading.Lock()  # at a time, though a swap loads on a thread of its own
+_SCORES_AT_ONCE = 1 << 28  # of a candidate search
+# PyTorch keeps freed memory, and cuBLAS a workspace, for each stream. So a new model takes over
+# the stream of one that is gone. Two live ones cannot share one, since one may be capturing.
+_idle_streams: list[torch.cuda.Stream] = []
 
 
 class Executor(Protocol):
@@ -61,54 +67,61 @@ class _Bucket(NamedTuple):
 
 class DeviceBackend:
     def __init__(
-        self, executor: Executor, signatures: Signatures, tables: RankTables, device: torch.device
+        self,
+        executor: Executor,
+        signatures: Signatures,
+        input_vectors: Floats,
+        tables: RankTables,
+        device: torch.device,
     ) -> None:
+        """`input_vectors` has a row for each trained item, and the tables more for new ones."""
         self._executor, self._signatures, self._tables = executor, signatures, tables
-        self.name = f"{executor.name} on {device.type}"
-        self.slots = self._spare_slot = signatures.slots - 1  # padding writes to the last one
-        self.users_at_once = signatures.users
-        self.prefill_tokens = 32_768 if device.type == "cuda" else 1024
-        self._device, self._buckets = device, dict[tuple[str, Size], _Bucket]()
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
-        self._graph_memory = torch.cuda.graph_pool_handle() if self._stream else None
-        largest = [
-            (graph, each.largest)
-            for graph in signatures.config.model.graphs
-            for each in signatures.profiles(graph)
-        ]
-        entries = max(
-            _bytes(signatures.entries(size)) for graph, size in largest if graph != "rank"
-        )
+        self.name, self.users_at_once = f"{executor.name} on {device.type}", signatures.users
+        self._device, self._trained = device, len(input_vectors)
+        self._buckets: dict[tuple[str, Size], _Bucket] = {}
+        self._stream = self._graph_memory = None
+        if device.type == "cuda":
+            torch.cuda.empty_cache()  # which frees the CUDA graphs' memory of models that are gone
+            self._stream = _idle_streams.pop() if _idle_streams else torch.cuda.Stream(device)
+            weakref.finalize(self, _idle_streams.append, self._stream)
+            self._graph_memory = torch.cuda.graph_pool_handle()
+        largest = [(graph, e.largest) for graph in OUTPUTS for e in signatures.profiles(graph)]
         with self._on_stream():
             self._in = _Crossing((signatures.batch(*each) for each in largest), device)
             self._out = _Crossing((signatures.outputs(*each) for each in largest), device)
-            self._entries = torch.zeros(entries, dtype=torch.uint8, device=device)
             self._resident = {
                 name: torch.zeros(shape, dtype=getattr(torch, dtype), device=device)
                 for name, (shape, dtype) in signatures.resident().items()
             }
-        self._cache = self._resident["cache"].view(signatures.config.model.cache_shape(-1))
+            self._resident["input_vectors"][: self._trained] = torch.from_numpy(input_vectors)
         self.refresh_items(0)
 
-    def prefill(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
-        batch = {"tokens": tokens, "positions": positions, "slots": slots}
-        return self._run("prefill", batch, tokens.shape[1])[0]
+    @property
+    def top_items(self) -> TopItems:
+        return self._top_items
 
-    def step(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
-        return self._run("step", {"tokens": tokens, "positions": positions, "slots": slots}, 1)[0]
+    def encode(self, tokens: Ints, positions: Ints) -> Floats:
+        return self._run("encode", {"tokens": tokens, "positions": positions}, tokens.shape[1])[0]
 
     def rank(self, inputs: RankInputs) -> Ranked:
         count = inputs.candidates.shape[1]
         return Ranked(*(each[:, :count] for each in self._run("rank", inputs._asdict(), count)))
 
-    def copy_slots(self, sources: Ints, targets: Ints) -> None:
-        with self._on_stream():
-            self._cache[torch.from_numpy(targets)] = self._cache[torch.from_numpy(sources)]
-
     def refresh_items(self, start: int) -> None:
         with self._on_stream():
             for name, table in self._tables._asdict().items():
                 self._resident[name][start:].copy_(torch.from_numpy(table[start:]))
+
+    def _top_items(self, vectors: Floats, count: int) -> tuple[Ints, Floats]:
+        """Scores every trained item, in float32."""
+        items, pieces = self._resident["item_vectors"][: self._trained], []
+        with self._on_stream():
+            on_device = torch.from_numpy(vectors).to(self._device)
+            for users in on_device.split(max(1, _SCORES_AT_ONCE // self._trained)):
+                scores, rows = (users @ items.T).topk(count)
+                pieces.append([rows.int().cpu().numpy(), scores.cpu().numpy()])
+        best, best_scores = joined(pieces)
+        return best, best_scores
 
     def _run(self, graph: str, batch: Mapping[str, Array], length: int) -> list[Array]:
         signatures, users = self._signatures, len(next(iter(batch.values())))
@@ -118,30 +131,13 @@ class DeviceBackend:
         for start in range(0, users, largest.users):
             count = min(largest.users, users - start)
             bucket = self._bucket(graph, Size(min(largest.users, power_of_two(count)), padded))
-            self._fill(
-                graph, bucket.inputs, {k: v[start : start + count] for k, v in batch.items()}
-            )
+            _fill(bucket.inputs, {name: own[start : start + count] for name, own in batch.items()})
             with self._on_stream():
                 bucket.run()
             if self._stream:
                 self._stream.synchronize()
             pieces.append([output[:count].copy() for output in bucket.outputs.values()])
-        return (
-            pieces[0] if len(pieces) == 1 else list(map(np.concatenate, zip(*pieces, strict=True)))
-        )
-
-    def _fill(self, graph: str, inputs: Mapping[str, Array], batch: Mapping[str, Array]) -> None:
-        """Candidates are padded on the right, and tokens on the left at earlier positions."""
-        for name, array in batch.items():
-            target, region = inputs[name], tuple(map(slice, array.shape))
-            if target.shape != array.shape:
-                target[:] = self._spare_slot if name == "slots" else 0
-            if graph == "prefill" and name != "slots":
-                region = np.s_[: len(array), -array.shape[1] :]
-            target[region] = array
-        if graph == "prefill":
-            positions = inputs["positions"]
-            positions[:] = positions[:, -1:] + np.arange(1 - positions.shape[1], 1)
+        return joined(pieces)
 
     def _bucket(self, graph: str, size: Size) -> _Bucket:
         if (graph, size) not in self._buckets:
@@ -155,25 +151,16 @@ class DeviceBackend:
         inputs, arrived = _views(self._in.device, batch)
         outputs, leaving = _views(self._out.device, results)
         landed, download = _views(self._out.host, results)
-        tensors = inputs | outputs | self._resident
-        if graph != "rank":
-            tensors |= _views(self._entries, {"entries": self._signatures.entries(size)})[0]
-        execute, window = self._executor.bind(graph, size, tensors), self._cache.shape[3]
+        execute = self._executor.bind(graph, size, inputs | outputs | self._resident)
 
         @torch.no_grad()
         def run() -> None:
             arrived.copy_(upload, non_blocking=True)
             execute()
-            if graph != "rank":
-                ring = (inputs["positions"][:, -window:] % window).long()
-                slots = inputs["slots"].long()[:, None]
-                self._cache[slots, :, :, ring] = tensors["entries"].permute(0, 3, 1, 2, 4)
             download.copy_(leaving, non_blocking=True)
 
         # Libraries allocate in their first run, which a capture does not allow. It is all padding.
         upload.zero_()
-        if graph != "rank":
-            staged["slots"].fill_(self._spare_slot)
         run()
         arrays = ({name: view.numpy() for name, view in each.items()} for each in (staged, landed))
         return _Bucket(next(arrays), next(arrays), self._captured(run) if self._stream else run)
@@ -192,3 +179,16 @@ class DeviceBackend:
 
     def _on_stream(self) -> AbstractContextManager[Any]:
         return torch.cuda.stream(self._stream) if self._stream else nullcontext()
+
+
+def _fill(inputs: Mapping[str, Array], batch: Mapping[str, Array]) -> None:
+    """Pads candidates on the right, and tokens on the left at earlier positions."""
+    for name, array in batch.items():
+        target, region = inputs[name], tuple(map(slice, array.shape))
+        if target.shape != array.shape:
+            target[:] = 0
+        if name in ("tokens", "positions"):
+            region = np.s_[: len(array), -array.shape[1] :]
+        target[region] = array
+    if (positions := inputs.get("positions")) is not None:
+        positions[:] = positions[:, -1:] + np.arange(1 - positions.shape[1], 1)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from engine import features as f
 from engine.arrays import Array
-from engine.config import Config
+from engine.config import Config, ModelConfig
 from engine.model.encoder import Encoder
 from engine.model.graphs import serving_graphs
 from engine.model.items import ItemEmbedding
@@ -50,64 +50,52 @@ class TrainedModel:
 @torch.no_grad()
 def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     folder.mkdir(parents=True, exist_ok=True)
-    network = model.network.cpu().eval()
+    network, tables = model.network.cpu().eval(), model.tables.arrays()
+    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, {}, f.LAYOUT)
+    item_vectors = torch.from_numpy(tables["item_vectors"])
+    input_vectors = network.encoder.serving_table(item_vectors)
+    if input_vectors is not item_vectors:
+        tables["input_vectors"] = input_vectors.numpy()
+
     probes = _probes(model)
-    graphs = serving_graphs(network.encoder, network.ranker)
-    examples = _example_inputs(model, probes)
-    for name, graph in graphs.items():
-        export_graph(name, graph, examples[name], folder / f"{name}.onnx")
+    examples = _smaller(probes, model.config.model) | tables
+    for name, graph in serving_graphs(network.encoder, network.ranker).items():
+        inputs = examples | {"input_vectors": input_vectors.numpy()}
+        export_graph(name, graph, model.config.model, inputs, folder / manifest.graph_files[name])
     (folder / bundle.WEIGHTS).write_bytes(safetensors.torch.save(network.state_dict()))
-    (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(model.tables.arrays()))
+    (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(tables))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
     (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
     cells = cluster(model.tables.rank.item_vectors)
     (folder / bundle.INDEX).write_bytes(safetensors.numpy.save({"cells": cells}))
 
-    checksums = {name: bundle.checksum(folder / name) for name in bundle.files_of(model.config)}
-    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, checksums)
+    manifest.checksums = {name: bundle.checksum(folder / name) for name in manifest.files}
     (folder / bundle.MANIFEST).write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
     return manifest
 
 
-def _example_inputs(model: TrainedModel, probes: dict[str, Array]) -> dict[str, dict[str, Array]]:
-    """Smaller than the probes, so that those catch a size which the trace fixed."""
-    tokens, positions = probes["tokens"][1:], probes["positions"][1:]
-    first = min(2, tokens.shape[1] - 1)
-    items = {"item_vectors": model.tables.rank.item_vectors}
-    cache = np.zeros(model.config.model.cache_shape(len(tokens)), model.config.model.cache_dtype)
-    return {
-        "prefill": {"tokens": tokens[:, first:], "positions": positions[:, first:], **items},
-        "step": {
-            "tokens": tokens[:, -1:],
-            "positions": positions[:, -1:],
-            "slots": np.arange(len(tokens), dtype=np.int32),
-            "cache": cache.reshape(-1, *cache.shape[2:]),
-            **items,
-        },
-        "rank": {name: probes[name][1:] for name in RankInputs._fields}
-        | model.tables.rank._asdict(),
-    }
+def _smaller(probes: dict[str, Array], config: ModelConfig) -> dict[str, Array]:
+    """Returns inputs to trace with, so that the probes catch a size which the trace fixed."""
+    examples = {name: array[1:] for name, array in probes.items()}
+    length = max(config.shortest_input, min(2, config.reach()), config.reach() - 1)
+    return examples | {name: examples[name][:, -length:] for name in ("tokens", "positions")}
 
 
 def _probes(model: TrainedModel) -> dict[str, Array]:
-    """Random inputs, with the outputs of a fresh pass that uses no cache."""
+    """Returns random inputs, with the outputs of the pass that training uses."""
     config, network = model.config, model.network
-    random = np.random.default_rng(0)
-    items, length = len(model.tables.rank.item_vectors), config.model.reach() + 1
-    limits = (items, f.TOKEN_TYPES, f.GAP_BUCKETS)
-    tokens = random.integers(0, limits, (PROBE_USERS, length, 3), np.int32)
+    random, item_vectors = np.random.default_rng(0), model.tables.rank.item_vectors
+    items, length = len(item_vectors), config.model.reach()
+    limits = (items, *f.LAYOUT.token_features.values())
+    tokens = random.integers(0, limits, (PROBE_USERS, length, f.TOKEN_COLUMNS), np.int32)
     positions = np.tile(np.arange(length, dtype=np.int32), (PROBE_USERS, 1))
-
-    def after(own: Array) -> Array:
-        own = own if config.model.is_cached else own[:, -config.model.reach() :]
-        items = model.tables.rank.item_vectors[own[..., f.TOKEN_ITEM]]
-        lengths = np.full(len(own), own.shape[1])
-        return network.encoder.after(*map(torch.from_numpy, (items, own, lengths))).numpy()
+    sequences = (item_vectors[tokens[..., f.TOKEN_ITEM]], tokens, np.full(PROBE_USERS, length))
+    vectors = network.encoder.after(*map(torch.from_numpy, sequences)).numpy()
 
     matches = (PROBE_USERS, config.retrieval.candidates, config.gsu.events)
     inputs = RankInputs(
-        after(tokens),
-        random.integers(0, 50, (PROBE_USERS, f.USER_COUNTS)).astype(np.float32),
+        vectors.copy(),
+        random.integers(0, 50, (PROBE_USERS, len(f.LAYOUT.counts))).astype(np.float32),
         random.integers(
             0, len(model.names.attributes) + 1, (PROBE_USERS, f.MAX_ATTRIBUTES), np.int32
         ),
@@ -115,16 +103,12 @@ def _probes(model: TrainedModel) -> dict[str, Array]:
         random.integers(0, items, matches, np.int32),
         random.integers(0, np.prod(f.CONTEXT_SHAPE), matches, np.int32),
         random.random(matches, np.float32),
-        random.random((*matches[:2], f.SIGNALS), np.float32),
+        random.random((*matches[:2], len(f.LAYOUT.signals)), np.float32),
     )._asdict()
     rank = serving_graphs(network.encoder, network.ranker)["rank"]
     scores, _ = rank(**_tensors(inputs | model.tables.rank._asdict()))
-    return inputs | {
-        "tokens": tokens,
-        "positions": positions,
-        "prefilled_vectors": after(tokens[:, :-1]),
-        "scores": scores.numpy(),
-    }
+    outputs = {"vectors": vectors, "scores": scores.numpy()}
+    return inputs | {"tokens": tokens, "positions": positions} | outputs
 
 
 def _tensors(arrays: dict[str, Array]) -> dict[str, Tensor]:

@@ -7,16 +7,18 @@ import torch
 from torch import nn
 
 from engine.arrays import Array
-from engine.model.graphs import OUTPUTS
-from engine.runtime.tables import RankTables
+from engine.config import ModelConfig
+from engine.runtime.signatures import OUTPUTS, RESIDENT
 
 OPSET = 18
 
 
-def export_graph(graph: str, module: nn.Module, examples: Mapping[str, Array], path: Path) -> None:
+def export_graph(
+    graph: str, module: nn.Module, config: ModelConfig, examples: Mapping[str, Array], path: Path
+) -> None:
     """`examples` has at least the module's arguments."""
     names = list(inspect.signature(module.forward).parameters)
-    axes = {name: _dynamic_axes(graph, name) for name in [*names, *OUTPUTS[graph]]}
+    axes = {name: _dynamic_axes(name, config) for name in [*names, *OUTPUTS[graph]]}
     with warnings.catch_warnings():
         # The tracing exporter is deprecated, but needs under a second where the other needs 50.
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -33,15 +35,11 @@ def export_graph(graph: str, module: nn.Module, examples: Mapping[str, Array], p
         )
 
 
-def _dynamic_axes(graph: str, name: str) -> dict[int, str]:
-    if name in RankTables._fields:
+def _dynamic_axes(name: str, config: ModelConfig) -> dict[int, str]:
+    if name in RESIDENT:
         return {0: "items"}
-    if name == "cache":
-        return {0: "cache_rows"}
     if name.startswith("match_") or name in ("candidates", "signals", *OUTPUTS["rank"]):
         return {0: "users", 1: "candidates"}
-    if graph == "prefill" and name in ("tokens", "positions"):
+    if name in ("tokens", "positions") and config.shortest_input < config.reach():
         return {0: "users", 1: "tokens"}
-    if graph == "prefill" and name == "entries":
-        return {0: "users", 3: "latest_tokens"}
     return {0: "users"}

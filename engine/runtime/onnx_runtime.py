@@ -1,60 +1,61 @@
-import numpy as np
+from collections.abc import Mapping
+
 import onnxruntime
 
 from engine.arrays import Array, Floats, Ints
-from engine.runtime.backend import Ranked, RankInputs
+from engine.runtime.backend import Ranked, RankInputs, joined
 from engine.runtime.bundle import Bundle
+from engine.runtime.signatures import OUTPUTS
 from engine.runtime.tables import RankTables
+
+# For one run, so that its activations stay in the processor's cache.
+_INPUT_TOKENS, _SELF_ATTENTION_TOKENS, _CANDIDATES = 4400, 512, 1300
 
 
 class OnnxRuntimeBackend:
-    """The CPU back end. The cache and the tables are graph inputs, which are never copied."""
+    """The CPU back end. The tables are graph inputs, which are never copied."""
 
     name = "onnxruntime"
     users_at_once = 128
-    prefill_tokens = 512  # a run's activations then stay in the processor's cache
+    top_items = None
 
-    def __init__(self, bundle: Bundle, tables: RankTables, slots: int) -> None:
+    def __init__(self, bundle: Bundle, tables: RankTables) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         # Shapes differ from run to run, and a plan would be kept for each.
         options.enable_mem_pattern = False
         self._sessions = {
-            graph: onnxruntime.InferenceSession(
-                bundle.graphs[graph], options, providers=["CPUExecutionProvider"]
-            )
-            for graph in bundle.graphs
+            name: onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+            for name, graph in bundle.graphs.items()
         }
-        self._tables = tables
-        config = bundle.manifest.config.model
-        self.slots = slots
-        # Pages of a zeroed array take no memory until a slot is used.
-        self._cache = np.zeros(config.cache_shape(slots), config.cache_dtype)
-        self._cache_rows = self._cache.reshape(-1, *self._cache.shape[2:])
+        available = tables._asdict() | {"input_vectors": bundle.input_vectors}
+        self._tables = {
+            name: {
+                each.name: available[each.name]
+                for each in session.get_inputs()
+                if each.name in available
+            }
+            for name, session in self._sessions.items()
+        }
+        is_light = bundle.manifest.config.model.attention == "inputs"
+        self._tokens_at_once = _INPUT_TOKENS if is_light else _SELF_ATTENTION_TOKENS
 
-    def prefill(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
-        return self._encode("prefill", tokens, positions, slots, {})
-
-    def step(self, tokens: Ints, positions: Ints, slots: Ints) -> Floats:
-        cached: dict[str, Array] = {"slots": slots, "cache": self._cache_rows}
-        return self._encode("step", tokens, positions, slots, cached)
+    def encode(self, tokens: Ints, positions: Ints) -> Floats:
+        batch = {"tokens": tokens, "positions": positions}
+        return self._run("encode", batch, self._tokens_at_once // tokens.shape[1])[0]
 
     def rank(self, inputs: RankInputs) -> Ranked:
-        return Ranked(*self._sessions["rank"].run(None, inputs._asdict() | self._tables._asdict()))
-
-    def copy_slots(self, sources: Ints, targets: Ints) -> None:
-        self._cache[targets] = self._cache[sources]
+        users = _CANDIDATES // inputs.candidates.shape[1]
+        return Ranked(*self._run("rank", inputs._asdict(), users))
 
     def refresh_items(self, start: int) -> None:
         """Each run reads the tables where they are."""
 
-    def _encode(
-        self, graph: str, tokens: Ints, positions: Ints, slots: Ints, feed: dict[str, Array]
-    ) -> Floats:
-        feed.update(tokens=tokens, positions=positions, item_vectors=self._tables.item_vectors)
-        vectors: Floats
-        vectors, entries = self._sessions[graph].run(None, feed)
-        places = self._cache.shape[3]
-        ring = positions[:, -places:] % places
-        self._cache[slots[:, None], :, :, ring] = entries.transpose(0, 3, 1, 2, 4)
-        return vectors
+    def _run(self, graph: str, batch: Mapping[str, Array], users: int) -> list[Array]:
+        """Runs a graph for so many users at a time."""
+        session, tables, size = self._sessions[graph], self._tables[graph], max(1, users)
+        pieces: list[list[Array]] = []
+        for start in range(0, len(next(iter(batch.values()))), size):
+            own = {name: array[start : start + size] for name, array in batch.items()}
+            pieces.append(session.run(OUTPUTS[graph], own | tables))
+        return joined(pieces)

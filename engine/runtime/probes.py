@@ -10,15 +10,8 @@ PROBE_USERS = 3
 TOLERANCE = 0.02
 
 
-def check_probes(backend: Backend, probes: dict[str, Array], is_cached: bool) -> None:
-    """Overwrites the first slots."""
-    tokens, positions = probes["tokens"], probes["positions"]
-    slots = np.arange(PROBE_USERS, dtype=np.int32)
-    prefilled = backend.prefill(tokens[:, :-1], positions[:, :-1], slots)
-    _compare("prefill", prefilled, probes["prefilled_vectors"])
-    if is_cached:
-        stepped = backend.step(tokens[:, -1:], positions[:, -1:], slots)
-        _compare("step", stepped, probes["user_vectors"])
+def check_probes(backend: Backend, probes: dict[str, Array]) -> None:
+    _compare("encode", backend.encode(probes["tokens"], probes["positions"]), probes["vectors"])
     scores = backend.rank(RankInputs(*(probes[name] for name in RankInputs._fields))).scores
     _compare("rank", scores, probes["scores"])
 

@@ -11,8 +11,11 @@ from schemas.recommendation import TASKS
 
 Shape = tuple[int, ...]
 
+RESIDENT = ("input_vectors", *RankTables._fields)
+OUTPUTS = {"encode": ["vectors"], "rank": ["scores", "attention"]}
+
 _FEW_CANDIDATES, _MOST_CANDIDATES = 64, 4096
-_ATTENTION_CELLS = 1 << 24  # of one head in a prefill
+_ATTENTION_CELLS = 1 << 24  # of one head in a batch of self-attention
 
 
 class Size(NamedTuple):
@@ -34,19 +37,20 @@ class Spec(NamedTuple):
 @dataclass(frozen=True)
 class Signatures:
     config: Config
-    items: int
-    slots: int
+    layout: f.Layout
+    items: int  # with the unknown one and the rows for new items
     users: int  # in the largest batch
 
     def profiles(self, graph: str) -> list[Profile]:
         """Ranges of lengths that follow one another. The longer takes fewer users."""
         one, usual = Size(1, 1), min(self.users, 256)
-        if graph == "step":
-            return [Profile(one, Size(usual, 1), Size(self.users, 1))]
-        if graph == "prefill":
-            reach = self.config.model.reach()
-            users = min(self.users, max(1, _ATTENTION_CELLS // power_of_two(reach) ** 2))
-            return [Profile(one, Size(min(users, 16), reach), Size(users, reach))]
+        if graph == "encode":
+            model = self.config.model
+            reach = model.reach()
+            cells = reach * (model.width if model.attention == "inputs" else power_of_two(reach))
+            users = min(self.users, max(1, _ATTENTION_CELLS // cells))
+            smallest = Size(1, model.shortest_input)
+            return [Profile(smallest, Size(min(users, usual), reach), Size(users, reach))]
         few = max(1, self.users * _FEW_CANDIDATES // _MOST_CANDIDATES)
         return [
             Profile(one, Size(usual, 48), Size(self.users, _FEW_CANDIDATES)),
@@ -62,28 +66,26 @@ class Signatures:
         if graph == "rank":
             return {
                 "user_vectors": Spec((users, self.config.model.width), "float32"),
-                "counts": Spec((users, f.USER_COUNTS), "float32"),
+                "counts": Spec((users, len(self.layout.counts)), "float32"),
                 "profiles": Spec((users, f.MAX_ATTRIBUTES), "int32"),
                 "candidates": Spec(size, "int32"),
                 "match_items": Spec(matches, "int32"),
                 "match_contexts": Spec(matches, "int32"),
                 "match_similarities": Spec(matches, "float32"),
-                "signals": Spec((*size, f.SIGNALS), "float32"),
+                "signals": Spec((*size, len(self.layout.signals)), "float32"),
             }
         return {
-            "tokens": Spec((*size, f.TOKEN_MINUTE), "int32"),
+            "tokens": Spec((*size, 1 + len(self.layout.token_features)), "int32"),
             "positions": Spec(size, "int32"),
-            "slots": Spec((users,), "int32"),
         }
 
     def resident(self) -> dict[str, Spec]:
         """The inputs that stay on the device."""
-        model = self.config.model
-        widths = (model.width, self.config.ranker.width, f.ITEM_STATISTICS)
-        slots, rows, *row = model.cache_shape(self.slots)
-        return {"cache": Spec((slots * rows, *row), model.cache_dtype)} | {
-            name: Spec((self.items, width), "float32")
-            for name, width in zip(RankTables._fields, widths, strict=True)
+        width = self.config.model.width
+        widths = (width, width, self.config.ranker.width, f.ITEM_STATISTICS)
+        return {
+            name: Spec((self.items, columns), "float32")
+            for name, columns in zip(RESIDENT, widths, strict=True)
         }
 
     def outputs(self, graph: str, size: Size) -> dict[str, Spec]:
@@ -94,11 +96,3 @@ class Signatures:
             "scores": Spec((*size, 1 + len(TASKS)), "float32"),
             "attention": Spec((*size, self.config.ranker.heads, self.config.gsu.events), "float32"),
         }
-
-    def entries(self, size: Size) -> Spec:
-        """The encoder's other output, which goes into the cache."""
-        users, rows, heads, window, head_width = self.config.model.cache_shape(size.users)
-        return Spec(
-            (users, rows, heads, min(window, size.length), head_width),
-            self.config.model.cache_dtype,
-        )

@@ -2,23 +2,12 @@
 
 from typing import NamedTuple
 
-from engine.arrays import Array, Floats, Ints
-
-
-class SearchTables(NamedTuple):
-    """A row for each item."""
-
-    item_vectors: Floats
-    neighbours: Ints
-    neighbour_similarities: Ints
-    successors: Ints
-    successor_shares: Floats
-    content: Ints
-    label_shares: Floats  # a row for each label
+from engine.arrays import Array, Floats
+from engine.search.tables import SearchTables
 
 
 class RankTables(NamedTuple):
-    """The graphs' inputs that stay the same from batch to batch, a row for each item."""
+    """The ranker's inputs that stay the same from batch to batch, a row for each item."""
 
     item_vectors: Floats
     esu_vectors: Floats

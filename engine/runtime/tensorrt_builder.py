@@ -3,17 +3,24 @@
 import hashlib
 import secrets
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import onnx
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from engine.runtime.signatures import Signatures
+from engine.runtime.signatures import OUTPUTS, Signatures
 from schemas.errors import StreamrecError
 
 _PRODUCTS = {"MatMul", "Gemm"}
 _PLANS_KEPT = 30
+
+
+@cache
+def shared_logger(trt: Any) -> Any:
+    """TensorRT keeps the first logger of a process for good, so that one must never be freed."""
+    return trt.Logger(trt.Logger.ERROR)
 
 
 def in_precision(graph: bytes, half: bool) -> bytes:
@@ -29,13 +36,16 @@ def in_precision(graph: bytes, half: bool) -> bytes:
 
 def build_plan(trt: Any, name: str, graph: bytes, signatures: Signatures, half: bool) -> bytes:
     """`trt` is the `tensorrt` module, or `tensorrt_rtx`, which has the same builder."""
-    logger = trt.Logger(trt.Logger.ERROR)
+    logger = shared_logger(trt)
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
     if not parser.parse(in_precision(graph, half)):
         causes = "; ".join(parser.get_error(n).desc() for n in range(parser.num_errors))
         raise StreamrecError(f"TensorRT cannot read the {name} graph: {causes}")
+    for output in [network.get_output(n) for n in range(network.num_outputs)]:
+        if output.name not in OUTPUTS[name]:
+            network.unmark_output(output)
     config = builder.create_builder_config()
     config.clear_flag(trt.BuilderFlag.TF32)  # or float32 would be no more exact than float16
     inputs = [network.get_input(n).name for n in range(network.num_inputs)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from engine.runtime.signatures import Signatures, Size
+from engine.runtime.tensorrt_builder import shared_logger
 from schemas.errors import StreamrecError
 
 
@@ -15,8 +16,7 @@ class TensorRtExecutor:
 
     def __init__(self, trt: Any, plans: Mapping[str, bytes], signatures: Signatures) -> None:
         self._trt, self._signatures = trt, signatures
-        self._logger = trt.Logger(trt.Logger.ERROR)  # it and the runtime must outlive the engines
-        self._runtime = trt.Runtime(self._logger)
+        self._runtime = trt.Runtime(shared_logger(trt))  # it must outlive the engines
         self._engines = {
             graph: _checked(self._runtime.deserialize_cuda_engine(plan), f"load the {graph} plan")
             for graph, plan in plans.items()

@@ -7,21 +7,20 @@ import torch
 from torch import Tensor
 
 from engine.arrays import Array
-from engine.config import Config
-from engine.model.encoder import Encoder
-from engine.model.graphs import OUTPUTS, serving_graphs
+from engine.model.graphs import new_encoder, serving_graphs
 from engine.model.ranker import Ranker
-from engine.runtime.signatures import Size
+from engine.runtime.signatures import OUTPUTS, Signatures, Size
 
 
 class TorchExecutor:
     name = "torch"
 
     def __init__(
-        self, config: Config, weights: Mapping[str, Array], device: torch.device, half: bool
+        self, signatures: Signatures, weights: Mapping[str, Array], device: torch.device, half: bool
     ) -> None:
         attributes = len(weights["ranker.counts.attributes.weight"])
-        encoder, ranker = Encoder(config.model), Ranker(config, attributes)
+        config, layout = signatures.config, signatures.layout
+        encoder, ranker = new_encoder(config.model, layout), Ranker(config, attributes, layout)
         modules = torch.nn.ModuleDict({"encoder": encoder, "ranker": ranker})
         modules.load_state_dict(
             {name: torch.from_numpy(weights[name]) for name in modules.state_dict()}

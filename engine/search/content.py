@@ -3,64 +3,87 @@
 import numpy as np
 
 from engine import features as f
-from engine.arrays import Floats, Ints
-from engine.history.states import parts
-from engine.loops import compiled
+from engine.arrays import FloatCube, FloatMatrix, Floats, FloatVector, IntMatrix, Ints
+from engine.history.states import States, Tokens, feature_of, item_of, state_of
+from engine.loops import compiled, loop
 
+COLUMNS = f.LAYOUT.signals_of("content")
+_LIFT, _BEST, _RECENT, _LATEST = (
+    f.LAYOUT.signals[COLUMNS].index(f"content.{name}")
+    for name in ("lift", "best", "recent", "latest")
+)
 _RECENT_TOKENS = 64
 _PRIOR = 0.3  # matches that a label is granted before any evidence
+_DECAY = 0.7  # from one token to the one before it
+_RARITY_FLOOR = 0.01  # added to a label's share, so that a rare label does not dominate
+_RECENT_SCALE, _LATEST_SCALE = 1 / 3, 1 / 5  # bring these signals near the range of the others
+# For each label: the tokens that have it, the same with decay, and whether the latest does.
+_TOKENS, _DECAYED, _IS_LATEST = range(3)
 
 
 class ContentMatch:
     def __init__(self, content: Ints, label_shares: Floats) -> None:
-        """`content` is [items, labels]; a label's share is that of the take-ups that have it."""
+        """`content` is [items, labels]; a label's share is that of the interactions with it."""
         self._content, self._shares = content, label_shares
-        self._scratch: Floats = np.zeros((len(label_shares), 3), np.float32)
+        self._seen: Floats = np.zeros((len(label_shares), 3), np.float32)  # left as it was found
 
-    def describe(self, states: Ints, candidates: Ints) -> Floats:
-        """[users, candidates, CONTENT_SIGNALS]"""
-        ratios, scales = _compare(states, self._content, self._shares, self._scratch, candidates)
+    def describe(self, states: States, candidates: Ints) -> Floats:
+        """Returns [users, candidates, content signals]."""
+        ratios = np.empty((*candidates.shape, COLUMNS.stop - COLUMNS.start), np.float32)
+        scales = np.empty_like(ratios)
+        _compare(states, self._content, self._shares, self._seen, candidates, ratios, scales)
         signals: Floats = np.log(ratios) * scales
         return signals
 
 
 @compiled
+def _count_labels(tokens: Tokens, content: IntMatrix, seen: FloatMatrix) -> int:
+    """Returns how many tokens count, which are all but the dislikes."""
+    count, weight = 0, np.float32(1)
+    for token in range(len(tokens) - 1, -1, -1):
+        if feature_of(tokens, token, f.TOKEN_TYPE) != f.DISLIKE:
+            labels = content[item_of(tokens, token)]
+            for place in range(len(labels)):  # padding is counted too, which saves a branch
+                own = seen[np.uint32(labels[place])]
+                own[_TOKENS] += 1
+                own[_DECAYED] += weight
+                own[_IS_LATEST] += count == 0
+            count, weight = count + 1, weight * np.float32(_DECAY)
+    return count
+
+
+@loop
 def _compare(
-    states: Ints, content: Ints, shares: Floats, seen: Floats, candidates: Ints
-) -> tuple[Floats, Floats]:
-    """For each label, `seen` counts the tokens with it, the same with decay, and the latest."""
-    ratios = np.empty((len(states), candidates.shape[1], f.CONTENT_SIGNALS), np.float32)
-    scales = np.empty_like(ratios)
-    for user in range(len(states)):
-        tokens = parts(states[user]).tokens[-_RECENT_TOKENS:]
-        count, weight = 0, 1.0
-        for token in range(len(tokens) - 1, -1, -1):
-            if tokens[token, f.TOKEN_TYPE] != f.DISLIKE:
-                for place in range(content.shape[1]):
-                    label = content[tokens[token, f.TOKEN_ITEM], place]
-                    if label == f.UNKNOWN:
-                        break
-                    seen[label, 0] += 1
-                    seen[label, 1] += weight
-                    seen[label, 2] += count == 0
-                count, weight = count + 1, weight * 0.7
+    states: States,
+    content: IntMatrix,
+    shares: FloatVector,
+    seen: FloatMatrix,
+    candidates: IntMatrix,
+    ratios: FloatCube,
+    scales: FloatCube,
+) -> None:
+    for user in range(len(candidates)):
+        tokens = state_of(states, user).tokens[-_RECENT_TOKENS:]
+        count = _count_labels(tokens, content, seen)
         for column in range(candidates.shape[1]):
-            lift, best, lately, latest, labels = 1.0, 1.0, 1.0, 1.0, 0
+            lift, best, recent, latest, labels = 1.0, 1.0, 1.0, 1.0, 0
             for place in range(content.shape[1]):
                 label = content[candidates[user, column], place]
                 if label == f.UNKNOWN:
                     break
-                own = (seen[label, 0] + _PRIOR) / (count * shares[label] + _PRIOR)
-                rarity = 1 / (shares[label] + 0.01)
+                own = (seen[label, _TOKENS] + _PRIOR) / (count * shares[label] + _PRIOR)
+                rarity = 1 / (shares[label] + _RARITY_FLOOR)
                 lift, best, labels = lift * own, max(best, own), labels + 1
-                lately += seen[label, 1] * rarity
-                latest *= rarity if seen[label, 2] else 1.0
-            for signal, ratio in enumerate((lift, best, lately, latest)):
-                ratios[user, column, signal] = ratio
-            for signal, scale in enumerate((1 / np.sqrt(max(labels, 1)), 1.0, 1 / 3, 1 / 5)):
-                scales[user, column, signal] = scale
-        for token in range(len(tokens)):
-            for place in range(content.shape[1]):
-                label = content[tokens[token, f.TOKEN_ITEM], place]
-                seen[label, 0] = seen[label, 1] = seen[label, 2] = 0
-    return ratios, scales
+                recent += seen[label, _DECAYED] * rarity
+                latest *= rarity if seen[label, _IS_LATEST] else 1.0
+            ratio, scale = ratios[user, column], scales[user, column]
+            ratio[_LIFT], scale[_LIFT] = lift, 1 / np.sqrt(max(labels, 1))
+            ratio[_BEST], scale[_BEST] = best, 1
+            ratio[_RECENT], scale[_RECENT] = recent, _RECENT_SCALE
+            ratio[_LATEST], scale[_LATEST] = latest, _LATEST_SCALE
+        if len(seen) <= len(tokens) * content.shape[1]:
+            seen[:] = 0
+        else:
+            for token in range(len(tokens)):
+                for place in range(content.shape[1]):
+                    seen[content[item_of(tokens, token), place]] = 0

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
+from engine.arrays import FloatMatrix, Floats, Ints, IntVector, LongVector
 
 _CELLS_PER_ROOT = 4  # times the square root of the number of items
 _SAMPLE_PER_CELL = 32
@@ -17,10 +17,11 @@ _DEVIATIONS = 2  # how far a cell's best item is expected above its centre
 class ItemIndex(NamedTuple):
     """Of all items but the unknown one, row 0. Those of a cell lie together."""
 
-    centres: Floats  # with one more coordinate, the cell's spread
-    starts: Ints  # of each cell, and the end of the last
-    items: Ints
-    vectors: Floats
+    centres: FloatMatrix  # with one more coordinate, the cell's spread
+    starts: LongVector  # of each cell, and the end of the last
+    items: IntVector
+    vectors: FloatMatrix
+    largest_cell: int
 
     @classmethod
     def of(cls, item_vectors: Floats, cells: Ints) -> "ItemIndex":
@@ -30,7 +31,9 @@ class ItemIndex(NamedTuple):
             np.append(own.mean(0), np.sqrt(own.var(0).mean()))
             for own in np.split(vectors, starts[1:-1])
         ]
-        return cls(np.array(centres, np.float32), starts, items, vectors)
+        return cls(
+            np.array(centres, np.float32), starts, items, vectors, int(np.diff(starts).max())
+        )
 
     def cells_by_promise(self, users: Floats) -> Ints:
         reach = _DEVIATIONS * np.linalg.norm(users, axis=1, keepdims=True)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
-from engine.features import TOKEN_ITEM, UNKNOWN
-from engine.history.item_set import ITEM
-from engine.history.states import parts
-from engine.loops import compiled, count_bits
+from engine.arrays import ByteMatrix, Floats, IntCube, IntMatrix, Ints, IntVector, LongVector
+from engine.features import UNKNOWN
+from engine.history.states import States, item_of, state_of
+from engine.loops import count_bits, loop
+from engine.rules.permits import holds
 from engine.search.gsu import SIMILARITY_STEPS, Related
-from engine.search.retrieval import holds
+
+_UNLIKE = 32  # bits in which two signatures differ, from which on there is no likeness at all
 
 
 def directions(item_vectors: Floats) -> Floats:
@@ -26,11 +27,16 @@ def _trained(candidates: Ints, items: int) -> Ints:
     return np.where(candidates < items, candidates, np.int32(UNKNOWN))
 
 
+def _distinct_items(states: States, user: int) -> Ints:
+    keys = states.tokens_of(user)["key"]
+    return np.unique(keys[keys > UNKNOWN])
+
+
 class NeighbourLists:
     def __init__(self, neighbours: Ints, similarities: Ints) -> None:
         self._neighbours, self._similarities = neighbours, similarities
 
-    def __call__(self, states: Ints, candidates: Ints) -> Related:
+    def __call__(self, states: States, candidates: Ints) -> Related:
         lists = _trained(candidates, len(self._neighbours))
         return Related(self._neighbours, self._similarities, lists)
 
@@ -41,12 +47,11 @@ class ExactScan:
     def __init__(self, item_vectors: Floats, events: int) -> None:
         self._directions, self._events = directions(item_vectors), events
 
-    def __call__(self, states: Ints, candidates: Ints) -> Related:
+    def __call__(self, states: States, candidates: Ints) -> Related:
         items = np.zeros((*candidates.shape, self._events), np.int32)
         similarities = np.zeros(items.shape, np.uint8)
         for user, own in enumerate(_trained(candidates, len(self._directions))):
-            keys = parts(states[user]).table[:, ITEM]
-            taken = np.sort(keys[keys > 0])
+            taken = _distinct_items(states, user)
             cosines = self._directions[own] @ self._directions[taken].T
             cosines[own[:, None] == taken] = -2
             best = np.argsort(-cosines, axis=1, kind="stable")[:, : self._events]
@@ -65,34 +70,34 @@ class SimHash:
         self._signatures, self._events = np.packbits(sides, axis=1).view(np.int64).ravel(), events
         self._similarities = as_bytes(np.cos(np.pi * np.arange(65) / 64))
 
-    def __call__(self, states: Ints, candidates: Ints) -> Related:
+    def __call__(self, states: States, candidates: Ints) -> Related:
         own = _trained(candidates, len(self._signatures))
-        items, distances = _nearest_signatures(states, own, self._signatures, self._events)
+        items = np.zeros((*candidates.shape, self._events), np.int32)
+        distances = np.full(items.shape, _UNLIKE, np.uint8)
+        for user in range(states.users):
+            taken = _distinct_items(states, user)
+            _nearest_signatures(own[user], taken, self._signatures, items[user], distances[user])
         return _a_list_each(items, self._similarities[distances])
 
 
-@compiled
+@loop
 def _nearest_signatures(
-    states: Ints, candidates: Ints, signatures: Ints, events: int
-) -> tuple[Ints, Ints]:
-    items = np.zeros((len(states), candidates.shape[1], events), np.int32)
-    distances = np.full(items.shape, 32, np.uint8)  # any further is no likeness at all
-    for user in range(len(states)):
-        keys = parts(states[user]).table[:, ITEM]
-        taken = np.sort(keys[keys > 0])
-        theirs = signatures[taken]
-        for column in range(candidates.shape[1]):
-            candidate = candidates[user, column]
-            best = items[user, column]
-            near = distances[user, column]
-            for other in range(len(taken)):
-                distance, place = count_bits(theirs[other] ^ signatures[candidate]), events - 1
-                if distance < near[place] and taken[other] != candidate:
-                    while place and near[place - 1] > distance:
-                        best[place], near[place] = best[place - 1], near[place - 1]
-                        place -= 1
-                    best[place], near[place] = taken[other], distance
-    return items, distances
+    candidates: IntVector,
+    taken: IntVector,
+    signatures: LongVector,
+    items: IntMatrix,
+    distances: ByteMatrix,
+) -> None:
+    for column in range(len(candidates)):
+        candidate, best, near = candidates[column], items[column], distances[column]
+        for other in range(len(taken)):
+            distance = count_bits(signatures[taken[other]] ^ signatures[candidate])
+            place = len(best) - 1
+            if distance < near[place] and taken[other] != candidate:
+                while place and near[place - 1] > distance:
+                    best[place], near[place] = best[place - 1], near[place - 1]
+                    place -= 1
+                best[place], near[place] = taken[other], distance
 
 
 class SameCategory:
@@ -101,32 +106,30 @@ class SameCategory:
     def __init__(self, content: Ints, category_labels: int, events: int) -> None:
         self._content, self._category_labels, self._events = content, category_labels, events
 
-    def __call__(self, states: Ints, candidates: Ints) -> Related:
-        items = _latest_alike(
-            states, candidates, self._content, self._category_labels, self._events
-        )
+    def __call__(self, states: States, candidates: Ints) -> Related:
+        items = np.zeros((*candidates.shape, self._events), np.int32)
+        _latest_alike(states, candidates, self._content, self._category_labels, items)
         return _a_list_each(items, as_bytes(np.ones(items.shape)))
 
 
-@compiled
+@loop
 def _latest_alike(
-    states: Ints, candidates: Ints, content: Ints, category_labels: int, events: int
-) -> Ints:
-    items = np.zeros((len(states), candidates.shape[1], events), np.int32)
-    for user in range(len(states)):
-        tokens = parts(states[user]).tokens
+    states: States, candidates: IntMatrix, content: IntMatrix, category_labels: int, items: IntCube
+) -> None:
+    for user in range(len(candidates)):
+        tokens = state_of(states, user).tokens
         for column in range(candidates.shape[1]):
             candidate, own = candidates[user, column], items[user, column]
             category, found = UNKNOWN, 0
-            for label in content[candidate][::-1]:
+            for place in range(content.shape[1] - 1, -1, -1):
+                label = content[candidate, place]
                 category = label if 0 < label <= category_labels else category
             for token in range(len(tokens) - 1, -1, -1):
-                if found == events or category == UNKNOWN:
+                if found == len(own) or category == UNKNOWN:
                     break
-                item = tokens[token, TOKEN_ITEM]
+                item = item_of(tokens, token)
                 if holds(content[item], category) and item != candidate and not holds(own, item):
                     own[found], found = item, found + 1
-    return items
 
 
 def _a_list_each(items: Ints, similarities: Ints) -> Related:

@@ -1,54 +1,89 @@
 """Candidates: the best items for a user's vector that the user may be shown."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Flags, Floats, Ints
-from engine.features import TOKEN_ITEM, UNKNOWN
-from engine.history.item_set import ABSENT, BARRED, find, may_hold
-from engine.history.states import parts
-from engine.loops import compiled, compiled_sum
+from engine.arrays import FloatMatrix, Floats, FloatVector, IntMatrix, Ints, IntVector, LongMatrix
+from engine.features import UNKNOWN
+from engine.history.states import States, state_of
+from engine.loops import compiled_sum, loop
+from engine.rules.permits import Permits, holds
 from engine.search.index import ItemIndex
+from engine.search.selection import LOWEST, best_allowed, improve
 
 _FIRST_CELLS = 16
 _SETTLED = 0.05  # a search ends with a round that changes no more of the candidates than this
-_BLOCK = 32
+_FETCHED_AT_ONCE = 1 << 22  # items, from a device
+_FIRST_SPARES, _WIDENING = 88, 8
 
-
-class Permits(NamedTuple):
-    """Whether a user may be shown an item, but for what their own history says."""
-
-    rule_of: Ints  # for each item
-    allowed: Flags  # [users, rules]
-    exclude_seen: bool
-
-    @classmethod
-    def without_rules(cls, items: int, exclude_seen: bool) -> "Permits":
-        """For one user."""
-        return cls(np.zeros(items, np.int32), np.ones((1, 1), np.bool_), exclude_seen)
-
-    def of(self, users: Ints | slice) -> "Permits":
-        return Permits(self.rule_of, self.allowed[users], self.exclude_seen)
+TopItems = Callable[[Floats, int], tuple[Ints, Floats]]
+"""Gives so many items with the highest scores for each vector, best first, and the scores."""
 
 
 class Retrieval:
-    def __init__(self, item_vectors: Floats, index: ItemIndex | None) -> None:
-        """Without an index every item is scored, which is faster in a small catalogue."""
-        self._item_vectors, self._index = item_vectors, index
+    def __init__(
+        self, item_vectors: Floats, index: ItemIndex | None, top_items: TopItems | None = None
+    ) -> None:
+        """A device's `top_items` is exact at any size. Without that or an index, every item is
+        scored here, which is fastest in a small catalogue."""
+        self._item_vectors, self._index, self._top_items = item_vectors, index, top_items
         self._all_items = np.arange(len(item_vectors), dtype=np.int32)[None]
 
-    def candidates(self, states: Ints, vectors: Floats, permits: Permits, count: int) -> Ints:
-        """[users, count], best first, padded where a user has too few items left."""
-        if self._index is None:
-            scores = vectors @ self._item_vectors.T
-            return best_allowed(states, *permits, self._all_items, scores, count)
-        cells = self._index.cells_by_promise(vectors)
-        return _best_in_cells(states, vectors, cells, *permits, *self._index[1:], count)
+    def candidates(self, states: States, vectors: Floats, permits: Permits, count: int) -> Ints:
+        """Returns [users, count], best first, padded where a user has too few items left."""
+        if self._top_items:
+            return self._on_device(self._top_items, states, vectors, permits, count)
+        if self._index:
+            return _from_cells(self._index, states, vectors, permits, count)
+        scores = vectors @ self._item_vectors.T
+        return best_allowed(states, permits, self._all_items, scores, count)
+
+    def _on_device(
+        self, top_items: TopItems, states: States, vectors: Floats, permits: Permits, count: int
+    ) -> Ints:
+        """The rules are applied here. A user of whose top items they leave too few gets more."""
+        chosen = np.zeros((states.users, count), np.int32)
+        short, asked, items = (
+            np.arange(states.users),
+            count + _FIRST_SPARES,
+            len(self._item_vectors),
+        )
+        while len(short):
+            asked = min(asked, items)
+            for users in np.array_split(
+                short, min(len(short), 1 + len(short) * asked // _FETCHED_AT_ONCE)
+            ):
+                top = top_items(vectors[users], asked)
+                chosen[users] = best_allowed(states.of(users), permits.of(users), *top, count)
+            if asked == items:
+                break
+            short, asked = short[chosen[short, -1] == UNKNOWN], asked * _WIDENING
+        return chosen
+
+
+class _Scratch(NamedTuple):
+    cell_scores: FloatVector
+    best: FloatVector
+    before: IntVector  # the chosen items before a round
+
+
+def _from_cells(
+    index: ItemIndex, states: States, vectors: Floats, permits: Permits, count: int
+) -> Ints:
+    chosen = np.zeros((states.users, count), np.int32)
+    scratch = _Scratch(
+        np.empty(index.largest_cell, np.float32),
+        np.empty(count, np.float32),
+        np.empty(count, np.int32),
+    )
+    _search_cells(states, permits, vectors, index.cells_by_promise(vectors), index, scratch, chosen)
+    return chosen
 
 
 @compiled_sum
-def _products(rows: Floats, vector: Floats, scores: Floats) -> None:
+def _products(rows: FloatMatrix, vector: FloatVector, scores: FloatVector) -> None:
     for row in range(len(rows)):
         total = np.float32(0)
         for axis in range(len(vector)):
@@ -56,135 +91,31 @@ def _products(rows: Floats, vector: Floats, scores: Floats) -> None:
         scores[row] = total
 
 
-@compiled
-def _best_in_cells(
-    states: Ints,
-    vectors: Floats,
-    cells: Ints,
-    rule_of: Ints,
-    allowed: Flags,
-    exclude_seen: bool,
-    starts: Ints,
-    items: Ints,
-    item_vectors: Floats,
-    count: int,
-) -> Ints:
-    """Each round doubles the cells, so the search goes as far as a user's rules and taste need."""
-    chosen = np.zeros((len(states), count), np.int32)
-    scores = np.empty(np.diff(starts).max(), np.float32)
-    for user in range(len(states)):
-        best, own, done = np.full(count, -np.inf, np.float32), chosen[user], 0
-        permit = (states[user], rule_of, allowed[user], exclude_seen)
-        while done < cells.shape[1]:
-            before, end = own.copy(), max(_FIRST_CELLS, 2 * done)
-            for cell in cells[user, done:end]:
-                rows = slice(starts[cell], starts[cell + 1])
-                _products(item_vectors[rows], vectors[user], scores)
-                _improve(*permit, items[rows], scores[: rows.stop - rows.start], own, best)
-            changed, done = 0, end
-            for item in own:
-                changed += not holds(before, item)
-            if own[-1] != UNKNOWN and changed <= _SETTLED * count:
-                break
-    return chosen
-
-
-@compiled
-def best_allowed(
-    states: Ints,
-    rule_of: Ints,
-    allowed: Flags,
-    exclude_seen: bool,
-    items: Ints,
-    scores: Floats,
-    count: int,
-) -> Ints:
-    """`items` has a row for each user, or one for all."""
-    chosen = np.zeros((len(states), count), np.int32)
-    for user in range(len(states)):
-        own = items[min(user, len(items) - 1)]
-        choose(states[user], rule_of, allowed[user], exclude_seen, own, scores[user], chosen[user])
-    return chosen
-
-
-@compiled
-def _beats(scores: Floats, bar: np.float32) -> bool:
-    """Without an early exit, so that it compiles to vector instructions."""
-    better = False
-    for column in range(len(scores)):
-        better |= scores[column] > bar
-    return better
-
-
-@compiled
-def choose(
-    state: int,
-    rule_of: Ints,
-    allowed: Flags,
-    exclude_seen: bool,
-    items: Ints,
-    scores: Floats,
-    chosen: Ints,
-) -> int:
-    best = np.full(len(chosen), -np.inf, np.float32)
-    _improve(state, rule_of, allowed, exclude_seen, items, scores, chosen, best)
-    return int(np.count_nonzero(best > -np.inf))
-
-
-@compiled
-def _improve(
-    state: int,
-    rule_of: Ints,
-    allowed: Flags,
-    exclude_seen: bool,
-    items: Ints,
-    scores: Floats,
-    chosen: Ints,
-    best: Floats,
+@loop
+def _search_cells(
+    states: States,
+    permits: Permits,
+    vectors: FloatMatrix,
+    cells: LongMatrix,
+    index: ItemIndex,
+    scratch: _Scratch,
+    chosen: IntMatrix,
 ) -> None:
-    """Puts the items that beat one of the chosen, whose scores are `best`, in their places."""
-    tokens, table, bits, _ = parts(state)
-    current_item = tokens[-1, TOKEN_ITEM] if len(tokens) else UNKNOWN
-    count, found, bar = len(chosen), int(np.count_nonzero(best > -np.inf)), best[-1]
-    for start in range(0, len(scores), _BLOCK):
-        block = scores[start : start + _BLOCK]
-        if not _beats(block, bar):
-            continue
-        for column in range(len(block)):
-            score = block[column]
-            if not score > bar:
-                continue
-            item = items[start + column]
-            if item in (UNKNOWN, current_item) or not allowed[rule_of[item]]:
-                continue
-            if may_hold(bits, item):
-                entry = find(table, item)
-                if entry != ABSENT and (exclude_seen or table[entry, BARRED]):
-                    continue
-            found = min(found + 1, count)
-            place = found - 1
-            while place > 0 and best[place - 1] < score:
-                best[place], chosen[place] = best[place - 1], chosen[place - 1]
-                place -= 1
-            best[place], chosen[place] = score, item
-            if found == count:
-                bar = best[count - 1]
-
-
-@compiled
-def holds(items: Ints, item: int) -> bool:
-    held = False
-    for place in range(len(items)):
-        held |= items[place] == item
-    return held
-
-
-@compiled
-def mix_in(items: Ints, candidates: Ints) -> None:
-    """Makes sure that the items are candidates, in place of the last."""
-    last = len(candidates) - 1
-    for item in items:
-        if not holds(candidates, item):
-            while holds(items, candidates[last]):
-                last -= 1
-            candidates[last] = item
+    """Each round doubles the cells, so the search goes as far as a user's rules and taste need."""
+    for user in range(len(chosen)):
+        state, own, done = state_of(states, user), chosen[user], 0
+        scratch.best[:] = LOWEST
+        while done < cells.shape[1]:
+            end = min(max(_FIRST_CELLS, 2 * done), cells.shape[1])
+            for place in range(len(own)):
+                scratch.before[place] = own[place]
+            for turn in range(done, end):
+                start, stop = index.starts[cells[user, turn]], index.starts[cells[user, turn] + 1]
+                scores = scratch.cell_scores[: stop - start]
+                _products(index.vectors[start:stop], vectors[user], scores)
+                improve(permits, user, state, index.items[start:stop], scores, own, scratch.best)
+            changed, done = 0, end
+            for place in range(len(own)):
+                changed += not holds(scratch.before, own[place])
+            if own[-1] != UNKNOWN and changed <= _SETTLED * len(own):
+                break

@@ -1,103 +1,144 @@
 """Which item follows which, counted. Embeddings blur the rare, exact steps that this keeps."""
 
+from typing import NamedTuple
+
 import numpy as np
 
-from engine.arrays import Flags, Floats, Ints
-from engine.features import TOKEN_ITEM, TRANSITION_SIGNALS, UNKNOWN
-from engine.history.states import parts
-from engine.loops import compiled
-from engine.search.retrieval import Permits, choose, mix_in
+from engine.arrays import (
+    FloatCube,
+    FloatMatrix,
+    Floats,
+    FloatVector,
+    IntMatrix,
+    Ints,
+    IntVector,
+    ShortVector,
+)
+from engine.features import LAYOUT, UNKNOWN
+from engine.history.states import States, Tokens, item_of, state_of
+from engine.loops import compiled, loop
+from engine.rules.permits import Permits, holds
+from engine.search.selection import LOWEST, count_above, improve
 
 NEXT, NEAR = range(2)
 _RECENT_ITEMS = 8
 _DECAY = 0.7
 _SCALE = 100.0  # a share of 1% begins to count
+_COLUMNS = LAYOUT.signals_of("transitions")
+_SIGNALS = _COLUMNS.stop - _COLUMNS.start
+_SOURCES = LAYOUT.signals[_COLUMNS].index("transitions.sources")
+
+
+class _Counts(NamedTuple):
+    """For each item, the items that users took around it, and how often each came next and near."""
+
+    successors: IntMatrix  # [items, successors]
+    shares: FloatCube  # [items, successors, 2]
+
+
+class _Gathered(NamedTuple):
+    """The successors of one user's recent items. Place 0 stands for all other items."""
+
+    items: IntVector
+    strengths: FloatVector
+    sums: FloatMatrix  # [places, signals]
+    place_of: ShortVector  # for each item of the catalogue; left as it was found
 
 
 class Transitions:
     def __init__(self, successors: Ints, shares: Floats) -> None:
-        """For each item, the items that users took around it, and for each of those how often
-        it came next and how often near: [items, successors] and [items, successors, 2]."""
-        self._successors, self._shares = successors, shares
-        self._place_of: Ints = np.zeros(len(successors), np.int16)  # scratch, left as it was found
+        self._counts = _Counts(successors, shares)
+        most = _RECENT_ITEMS * successors.shape[1] + 1
+        self._scratch = _Gathered(
+            np.zeros(most, np.int32),
+            np.zeros(most, np.float32),
+            np.zeros((most, 8), np.float32),
+            np.zeros(len(successors), np.uint16),
+        )
 
-    def describe(self, states: Ints, permits: Permits, added: int, candidates: Ints) -> Floats:
-        """The ranker's signals, after the strongest few followers have become candidates."""
-        tables = (self._successors, self._shares, self._place_of)
-        return np.log1p(_describe(states, *permits, *tables, added, candidates))
+    def mix_and_describe(
+        self, states: States, permits: Permits, added: int, retrieved: Ints, signals: Floats
+    ) -> Ints:
+        """Returns the candidates with the strongest few successors in place of the last, and
+        writes their columns of `signals`."""
+        candidates, sums = retrieved.copy(), np.empty((*retrieved.shape, _SIGNALS), np.float32)
+        strongest = np.empty(added, np.int32), np.empty(added, np.float32)
+        _describe(states, permits, self._counts, self._scratch, *strongest, candidates, sums)
+        signals[..., _COLUMNS] = np.log1p(sums)
+        return candidates
 
-    def best(self, states: Ints, permits: Permits, count: int) -> Ints:
-        """[users, count], the strongest first."""
-        chosen = np.zeros((len(states), count), np.int32)
-        self.describe(states, permits, count, chosen)
-        return chosen[:, ::-1]
+    def best(self, states: States, permits: Permits, count: int) -> Ints:
+        """Returns [users, count], the strongest first."""
+        nothing = np.zeros((states.users, count), np.int32)
+        signals = np.empty((*nothing.shape, len(LAYOUT.signals)), np.float32)
+        return self.mix_and_describe(states, permits, count, nothing, signals)[:, ::-1]
 
 
-@compiled
+@loop
 def _describe(
-    states: Ints,
-    rule_of: Ints,
-    allowed: Flags,
-    exclude_seen: bool,
-    successors: Ints,
-    shares: Floats,
-    place_of: Ints,
-    added: int,
-    candidates: Ints,
-) -> Floats:
-    signals = np.zeros((len(states), candidates.shape[1], TRANSITION_SIGNALS), np.float32)
-    # The items that follow one user's recent ones. Place 0 stands for all others.
-    most = _RECENT_ITEMS * successors.shape[1] + 1
-    items, strengths = np.zeros(most, np.int32), np.zeros(most, np.float32)
-    sums, best = np.zeros((most, 8), np.float32), np.zeros(added, np.int32)
-    for user in range(len(states)):
-        tokens, own = parts(states[user]).tokens, candidates[user]
-        count = _gather(tokens, successors, shares, items, sums, strengths, place_of)
-        if added:
-            followers = (items[1:count], strengths[1:count])
-            found = choose(states[user], rule_of, allowed[user], exclude_seen, *followers, best)
-            mix_in(best[:found], own)
+    states: States,
+    permits: Permits,
+    counts: _Counts,
+    gathered: _Gathered,
+    strongest: IntVector,
+    best: FloatVector,
+    candidates: IntMatrix,
+    signals: FloatCube,
+) -> None:
+    items, strengths, sums, place_of = gathered
+    for user in range(len(candidates)):
+        state, own = state_of(states, user), candidates[user]
+        count = _gather(state.tokens, counts, gathered)
+        if len(strongest):
+            best[:] = LOWEST
+            improve(permits, user, state, items[1:count], strengths[1:count], strongest, best)
+            _mix_in(strongest[: count_above(best, LOWEST)], own)
         for column in range(len(own)):
             place = place_of[own[column]] if own[column] < len(place_of) else 0
-            for signal in range(TRANSITION_SIGNALS):
-                signals[user, column, signal] = _SCALE * sums[place, signal]
+            for signal in range(_SIGNALS):
+                signals[user, column, signal] = np.float32(_SCALE) * sums[place, signal]
         for place in range(count):
-            place_of[items[place]] = strengths[place] = 0
-            for signal in range(8):
-                sums[place, signal] = 0
-    return signals
+            place_of[np.uint32(items[place])] = 0
+        strengths[:count] = 0
+        sums[:count] = 0
 
 
 @compiled
-def _gather(
-    tokens: Ints,
-    successors: Ints,
-    shares: Floats,
-    items: Ints,
-    sums: Floats,
-    strengths: Floats,
-    place_of: Ints,
-) -> int:
+def _gather(tokens: Tokens, counts: _Counts, gathered: _Gathered) -> int:
+    """Returns how many places it has filled."""
+    items, strengths, sums, place_of = gathered
     length, count, ago, weight = len(tokens), 1, 0, np.float32(1)
     for token in range(length - 1, max(-1, length - 1 - 4 * _RECENT_ITEMS), -1):
-        recent = tokens[token, TOKEN_ITEM]
-        if token < length - 1 and recent == tokens[token + 1, TOKEN_ITEM]:
+        recent = item_of(tokens, token)
+        if token < length - 1 and recent == item_of(tokens, token + 1):
             continue
         # The latest item has two signals of its own, the one before it two, the others share two.
         column = 2 * min(ago, 2)
-        for rank in range(successors.shape[1]):
-            item = successors[recent, rank]
+        successors, shares = counts.successors[recent], counts.shares[recent]
+        for rank in range(len(successors)):
+            item = np.uint32(successors[rank])
             if item == UNKNOWN:
                 break
             is_first = place_of[item] == 0  # as often as not, so a branch would be mispredicted
             place = np.uint16(place_of[item] + is_first * count)
             count += is_first
             place_of[item], items[place] = place, item
-            sums[place, column] += weight * shares[recent, rank, NEXT]
-            sums[place, column + 1] += weight * shares[recent, rank, NEAR]
-            sums[place, TRANSITION_SIGNALS - 1] += np.float32(1 / _SCALE)
-            strengths[place] += weight * shares[recent, rank, NEAR]
+            sums[place, column] += weight * shares[rank, NEXT]
+            sums[place, column + 1] += weight * shares[rank, NEAR]
+            sums[place, _SOURCES] += np.float32(1 / _SCALE)
+            strengths[place] += weight * shares[rank, NEAR]
         ago, weight = ago + 1, weight * np.float32(_DECAY)
         if ago == _RECENT_ITEMS:
             break
     return count
+
+
+@compiled
+def _mix_in(items: IntVector, candidates: IntVector) -> None:
+    """Makes sure that the items are candidates, in place of the last."""
+    last = len(candidates) - 1
+    for place in range(len(items)):
+        if not holds(candidates, items[place]):
+            while holds(items, candidates[last]):
+                last -= 1
+            candidates[last] = items[place]

@@ -1,8 +1,8 @@
 """What recent users attend to, overall and by their profiles."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 
@@ -10,15 +10,34 @@ from engine.arrays import Floats, Ints
 from schemas.catalogue import User
 
 WINDOW_EVENTS = 20_000
-Ranking = Sequence[tuple[str, float]]
 Attribute = tuple[str, str]
 
 _MIN_USERS = 5  # with an attribute, so that no list tells what one person did
 _PRIOR = 10.0  # the attention that an item is granted before a profile's evidence counts
+_FIRST_ITEMS = 64
+
+
+class Ranking:
+    """Items with their shares of some attention, the largest first."""
+
+    def __init__(self, item_ids: Sequence[str], attention: Floats) -> None:
+        self._item_ids, self._shares = item_ids, (attention / attention.sum()).round(6)
+        self._order = np.argsort(-self._shares, kind="stable")
+
+    def __iter__(self) -> Iterator[tuple[str, float]]:
+        """Converts parts that double, since most lists end within the first."""
+        start, end = 0, _FIRST_ITEMS
+        while len(part := self._order[start:end]):
+            item_ids = map(self._item_ids.__getitem__, part.tolist())
+            yield from zip(item_ids, self._shares[part].tolist(), strict=True)
+            start, end = end, 2 * end
 
 
 class Trending:
-    """Items by their share of recent users' attention, with older events counting less."""
+    """Items by their share of recent users' attention, with older events counting less.
+
+    It keeps no user's id, and it reads nothing once it is made.
+    """
 
     def __init__(
         self,
@@ -28,58 +47,49 @@ class Trending:
         profiles: Callable[[list[str]], list[User]] = lambda user_ids: [],
     ) -> None:
         """Takes the latest clicks, plays and favourites. A user counts once for an item."""
-        self.events, self._profiles = len(item_ids), profiles
+        self.events = len(item_ids)
         ages = timestamps.max(initial=0) - timestamps
         # The half-life follows the traffic: half the events are younger than it.
         half_life = max(1.0, float(np.median(ages))) if self.events else 1
-        weights = (0.5 ** (ages / half_life)).tolist()
-        oldest_first = np.argsort(timestamps, kind="stable").tolist()
-        self._latest = {(user_ids[row], item_ids[row]): weights[row] for row in oldest_first}
-        attention: dict[str, float] = defaultdict(float)
-        for (_, item_id), weight in self._latest.items():
-            attention[item_id] += weight
-        self._item_ids = sorted(attention)
-        self._attention = np.array([attention[item_id] for item_id in self._item_ids])
-        self._overall = self._ranked(self._attention)
-        self._for_attributes = lru_cache(256)(self._rank_for)
+        (user_numbers, users), (item_numbers, items) = _numbered(user_ids), _numbered(item_ids)
+        newest_first = np.argsort(ages, kind="stable")
+        pairs = (users * len(item_numbers) + items)[newest_first]
+        latest = newest_first[np.unique(pairs, return_index=True)[1]]
+        self._users, self._items = users[latest], items[latest]
+        self._weights = 0.5 ** (ages[latest] / half_life)
+        self._item_ids = list(item_numbers)
+        self._attention = np.bincount(self._items, self._weights).astype(float)
+        self._overall = Ranking(self._item_ids, self._attention)
+        self._users_with = _users_by_attribute(profiles(list(user_numbers)), user_numbers)
+        self._rankings = lru_cache(256)(self._rank_for)
 
     def __iter__(self) -> Iterator[tuple[str, float]]:
         return iter(self._overall)
 
     def for_profile(self, attributes: Mapping[str, str]) -> Ranking | None:
         """None where too few recent users share any of the attributes."""
-        known = attributes and sorted(
-            pair for pair in attributes.items() if pair in self._events_of
-        )
-        return self._for_attributes(tuple(known)) if known else None
+        known = sorted(pair for pair in attributes.items() if pair in self._users_with)
+        return self._rankings(tuple(known)) if known else None
 
     def _rank_for(self, attributes: tuple[Attribute, ...]) -> Ranking:
         """Each attribute lifts an item by how far its users' attention exceeds the usual."""
         lift = np.ones(len(self._item_ids))
         for attribute in attributes:
-            items, weights = zip(*self._events_of[attribute], strict=True)
-            own = np.bincount(items, weights, len(lift))
+            theirs = np.isin(self._users, self._users_with[attribute], kind="table")
+            own = np.bincount(self._items[theirs], self._weights[theirs], len(lift))
             lift *= (own + _PRIOR) / (self._attention * own.sum() / self._attention.sum() + _PRIOR)
-        return self._ranked(self._attention * lift ** (len(attributes) ** -0.5))
+        return Ranking(self._item_ids, self._attention * lift ** (len(attributes) ** -0.5))
 
-    @cached_property
-    def _events_of(self) -> dict[Attribute, list[tuple[int, float]]]:
-        place_of = {item_id: place for place, item_id in enumerate(self._item_ids)}
-        by_user = defaultdict(list)
-        for (user_id, item_id), weight in self._latest.items():
-            by_user[user_id].append((place_of[item_id], weight))
-        users = sorted(self._profiles(sorted(by_user)), key=lambda user: user.user_id)
-        sharing = Counter(pair for user in users for pair in user.attributes.items())
-        events: dict[Attribute, list[tuple[int, float]]] = defaultdict(list)
-        for user in users:
-            for pair in user.attributes.items():
-                if sharing[pair] >= _MIN_USERS:
-                    events[pair] += by_user[user.user_id]
-        return dict(events)
 
-    def _ranked(self, attention: Floats) -> Ranking:
-        shares = (attention / attention.sum()).round(6)
-        order = np.argsort(-shares, kind="stable")
-        return list(
-            zip(map(self._item_ids.__getitem__, order), shares[order].tolist(), strict=True)
-        )
+def _numbered(ids: Sequence[str]) -> tuple[dict[str, int], Ints]:
+    """Numbers the distinct ids in their sorted order, so that every process breaks ties alike."""
+    numbers = {each: number for number, each in enumerate(sorted(set(ids)))}
+    return numbers, np.fromiter(map(numbers.__getitem__, ids), np.int64, len(ids))
+
+
+def _users_by_attribute(users: list[User], numbers: Mapping[str, int]) -> dict[Attribute, Ints]:
+    sharing = defaultdict(list)
+    for user in users:
+        for pair in user.attributes.items():
+            sharing[pair].append(numbers[user.user_id])
+    return {pair: np.array(own) for pair, own in sharing.items() if len(own) >= _MIN_USERS}

@@ -1,7 +1,7 @@
 """Lists without a model, under the same rules."""
 
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, compress, islice
 
 from engine.history.history import History
 from engine.rules.catalogue import LiveCatalogue
@@ -20,15 +20,12 @@ def permitted(
 
     Where nothing says whether users come back to items, seen ones come last.
     """
-    allowed = catalogue.allowed(history.attributes).tolist()
-    fits = catalogue.in_categories(ask.categories).tolist() if ask.categories else None
     passed = history.disliked_items() | ask.excluded
-    seen = set() if exclude_seen is False else history.taken_items()
+    seen = set() if exclude_seen is False else history.seen_items()
     last: list[ScoredItem] = []
-    spares = ((item_id, 0.0) for item_id in catalogue.spare_items(ask.categories))
-    for item_id, share in chain(ranking, spares):
-        entry = catalogue[item_id]
-        if item_id in passed or not allowed[entry.rule] or (fits and not fits[entry.category_set]):
+    spares = ((item_id, 0.0) for item_id in catalogue.latest_items(ask.categories))
+    for item_id, share in _allowed(chain(ranking, spares), history, catalogue, ask):
+        if item_id in passed:
             continue
         passed.add(item_id)
         if item_id not in seen:
@@ -36,3 +33,14 @@ def permitted(
         elif exclude_seen is None:
             last.append(ScoredItem(item_id, 0.0))
     yield from last
+
+
+def _allowed(
+    ranking: Iterator[tuple[str, float]], history: History, catalogue: LiveCatalogue, ask: Ask
+) -> Iterator[tuple[str, float]]:
+    """Checks the rules in parts that double, since most lists end within the first."""
+    size = 2 * ask.k
+    while part := list(islice(ranking, size)):
+        item_ids = [item_id for item_id, _ in part]
+        yield from compress(part, catalogue.allowed(item_ids, history.attributes, ask.categories))
+        size *= 2

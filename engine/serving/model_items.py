@@ -8,17 +8,16 @@ import numpy as np
 from engine.arrays import Array, Floats, Ints
 from engine.features import UNKNOWN
 from engine.history.history import History
-from engine.history.item_set import ABSENT, find, may_hold
-from engine.history.states import parts
-from engine.loops import compiled
-from engine.rules.catalogue import BANNED, Entry, LiveCatalogue
+from engine.history.states import States
+from engine.rules.catalogue import Entry, LiveCatalogue, offsets_of
+from engine.rules.permits import Permits
 from engine.rules.policy import Ask
 from engine.runtime.tables import RankTables, Tables
-from engine.search.retrieval import Permits, best_allowed
+from engine.search.new_items import best_new_items
 from engine.vocabulary import Vocabulary, content_labels
 
 NEW_ITEMS = 2048  # the latest that are candidates
-_JITTER = 1.0  # in logits, so that new items of like content take turns
+_NOTHING: Ints = np.empty(0, np.int32)
 
 
 class ModelItems:
@@ -33,23 +32,22 @@ class ModelItems:
             item_vectors=vectors, content=_with_spare_rows(tables.search.content)
         )
         self.centre: Floats = vectors[1:].mean(0)
-        self._rule_of = np.zeros(len(self.item_ids), np.int32)
-        self._category_set_of = np.zeros(len(self.item_ids), np.int32)
-        self._catalogue, self._stamp = LiveCatalogue(), 0
+        self._offsets = np.zeros((len(self.item_ids), 2), np.int32)
+        self._catalogue, self._applied = LiveCatalogue(), 0
         self._untrained: dict[str, Entry] = {}
         self._new_rows: dict[str, int] = {}
         self._new_keys: Ints = np.empty(0, np.int32)
 
-    def follow(self, catalogue: LiveCatalogue) -> bool:
+    def apply_changes(self, catalogue: LiveCatalogue) -> bool:
         """Returns whether the rows of new items changed."""
-        self._catalogue, stamp = catalogue, catalogue.stamp
-        changes, self._stamp, untrained = catalogue.changed_since(self._stamp), stamp, False
+        self._catalogue, latest, untrained = catalogue, catalogue.changes, False
+        changes, self._applied = catalogue.changed_since(self._applied), latest
         rows = self._vocabulary.items([item_id for item_id, _ in changes])
-        self._set_rules(rows, [entry for _, entry in changes])
+        self._offsets[rows] = offsets_of([entry for _, entry in changes])
         for item_id, entry in map(changes.__getitem__, np.flatnonzero(rows == UNKNOWN).tolist()):
             untrained = True
             self._untrained.pop(item_id, None)
-            if entry.has_record and entry.rule != BANNED:
+            if entry.is_on_offer:
                 self._untrained[item_id] = entry
         if untrained:
             self._describe_new(dict(islice(reversed(self._untrained.items()), NEW_ITEMS)))
@@ -62,44 +60,37 @@ class ModelItems:
         return rows
 
     def permits(self, histories: Sequence[History], ask: Ask) -> Permits:
-        allowed = np.array([self._catalogue.allowed(history.attributes) for history in histories])
-        rule_of = self._rule_of
-        if ask.categories:
-            fits = self._catalogue.in_categories(ask.categories)[self._category_set_of]
-            rule_of = np.where(fits, rule_of, np.int32(BANNED))
-        if ask.excluded:
-            rule_of = rule_of.copy()
-            rule_of[self.rows(list(ask.excluded))] = BANNED
-        return Permits(rule_of, allowed, self._exclude_seen)
+        return Permits.build(
+            self._offsets,
+            self._catalogue.conditions,
+            [history.attributes for history in histories],
+            ask.categories,
+            self.rows(list(ask.excluded)) if ask.excluded else _NOTHING,
+            self._exclude_seen,
+        )
 
     @property
     def has_new_items(self) -> bool:
         return bool(self._new_rows)
 
     def new_candidates(
-        self, states: Ints, vectors: Floats, permits: Permits, seeds: Ints, count: int
+        self, states: States, vectors: Floats, permits: Permits, seeds: Ints, count: int
     ) -> Ints:
         """For each user, the unseen new items whose content suits them best."""
         rows = np.arange(len(self._new_keys), dtype=np.int32) + self.trained
         scores = vectors @ self.tables.item_vectors[self.trained : self.trained + len(rows)].T
-        _jitter_unseen(states, self._new_keys, seeds, scores)
-        return best_allowed(states, *permits, rows[None], scores, min(count, len(rows)))
-
-    def _set_rules(self, rows: Ints, entries: Sequence[Entry]) -> None:
-        self._rule_of[rows] = [entry.rule for entry in entries]
-        self._category_set_of[rows] = [entry.category_set for entry in entries]
+        return best_new_items(states, permits, rows, self._new_keys, scores, seeds, count)
 
     def _describe_new(self, new: dict[str, Entry]) -> None:
         """A new item is the mean item, moved towards the trained ones that share its labels."""
         rows = np.arange(len(new)) + self.trained
         self._new_rows = dict(zip(new, rows.tolist(), strict=True))
         self._new_keys, self.item_ids[rows] = self._vocabulary.keys(list(new)), list(new)
-        self._set_rules(rows, list(new.values()))
+        self._offsets[rows] = offsets_of(list(new.values()))
         content = self.search_tables.content
         content[rows] = UNKNOWN
         for row, entry in zip(rows.tolist(), new.values(), strict=True):
-            categories = self._catalogue.category_sets[entry.category_set]
-            names = content_labels(entry.duration_ms, entry.creator, categories)
+            names = content_labels(entry.duration_ms, entry.creator, entry.categories)
             labels = self._vocabulary.labels(names)[: content.shape[1]]
             content[row, : len(labels)] = labels
         present = (content[rows] != UNKNOWN)[..., None]
@@ -112,14 +103,3 @@ class ModelItems:
 
 def _with_spare_rows(table: Array) -> Array:
     return np.concatenate([table, np.repeat(table[:1], NEW_ITEMS, 0)])
-
-
-@compiled
-def _jitter_unseen(states: Ints, keys: Ints, seeds: Ints, scores: Floats) -> None:
-    for user in range(len(states)):
-        _, table, bits, _ = parts(states[user])
-        for column in range(len(keys)):
-            mixed = (keys[column] ^ seeds[user]) * 0x2545F4914F6CDD1D >> 40 & 0xFFFF
-            scores[user, column] += _JITTER * mixed / 0x10000
-            if may_hold(bits, keys[column]) and find(table, keys[column]) != ABSENT:
-                scores[user, column] = -np.inf

@@ -14,7 +14,6 @@ from engine.serving.model import ServedModel
 from engine.serving.queue import queues
 from engine.serving.reasons import add_reasons
 from engine.serving.wire import scored_items
-from schemas.event import Event, EventType
 from schemas.recommendation import Recommendation, ScoredItem
 
 _SPARE_NEW_CANDIDATES = 3
@@ -46,55 +45,42 @@ def model_lists(
         for each, items in zip(histories, lists, strict=True)
     ]
     if ask.queue:
-        users, permits = model.cache.update(histories), model.items.permits(histories, ask)
+        users, permits = model.users(histories), model.items.permits(histories, ask)
         generated = queues(model, users, permits, policy.blend, ask.queue)
         for each, queue in zip(served, generated, strict=True):
             each.queue = queue
     return served
 
 
-def rehearse(model: ServedModel) -> None:
-    """numba compiles a loop when it is first used, which must not be for a real user's event."""
-    histories, ask = [History("")], Ask(2, queue=1)
-    for item_id in model.vocabulary.names.items[:2]:
-        histories[0].add(Event("", item_id, EventType.CLICK, 0))
-    model_lists(model, histories, LiveCatalogue(), Policy(), ask)
-    users, permits = model.cache.update(histories), model.items.permits(histories, ask)
-    model.items.new_candidates(users.addresses, users.vectors, permits, np.zeros(1, np.int64), 1)
-    model.cache.drop([""])
-    model.cache.hits = model.cache.misses = 0
-
-
 def _ranked(
     model: ServedModel, histories: Sequence[History], policy: Policy, ask: Ask, count: int
 ) -> list[list[ScoredItem]]:
     """The first k items or, for the caps to choose from, all."""
-    shelf, tasks = model.items, model.facts.tasks
-    users = model.cache.update(histories)  # the encoder
-    permits = shelf.permits(histories, ask)  # the rules
+    items, tasks = model.items, model.facts.tasks
+    users = model.users(histories)  # the encoder
+    permits = items.permits(histories, ask)  # the rules
     seeds, new = np.zeros(len(histories), np.int64), None
-    if shelf.has_new_items:
+    if items.has_new_items:
         seeds[:] = [zlib.crc32(f"{each.sequence}:{each.user_id}".encode()) for each in histories]
         wanted = math.ceil(ask.k * policy.exploration) + _SPARE_NEW_CANDIDATES
-        new = shelf.new_candidates(users.addresses, users.vectors, permits, seeds, wanted)
-    found = model.search.retrieve(users.addresses, users.vectors, permits, count, new)  # the GSU
+        new = items.new_candidates(*users, permits, seeds, wanted)
+    found = model.search.retrieve(*users, permits, count, new)  # the candidates and the GSU
     scores, attention = model.rank(users, found)  # the ESU and the heads
     order, logs, lengths = arrange(
         found.candidates,
         policy.blend.logs(scores, tasks),
-        shelf.tables.item_vectors,
-        shelf.centre,
-        float(policy.diversity),
-        shelf.trained,
-        float(policy.exploration),
+        items.tables.item_vectors,
+        items.centre,
+        policy,
+        items.trained,
         seeds,
         found.candidates.shape[1] if policy.has_caps else ask.k,
     )
     listed = (np.arange(len(order))[:, None], order)
-    item_ids = shelf.item_ids[found.candidates[listed]]
+    item_ids = items.item_ids[found.candidates[listed]]
     lists = scored_items(item_ids, np.exp(logs), scores[listed], lengths, tasks)
     if ask.reasons:
-        matches = shelf.item_ids[found.match_items[listed]]
+        matches = items.item_ids[found.match_items[listed]]
         for each in zip(lists, histories, matches, attention[listed], strict=True):
             add_reasons(*each)
     return lists

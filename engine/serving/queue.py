@@ -3,17 +3,11 @@
 import numpy as np
 
 from engine import features as f
-from engine.arrays import Ints
-from engine.history.state_cache import SCRATCH_SLOTS, Users
-from engine.history.states import (
-    UserState,
-    absorb_all,
-    bar,
-    gap_in,
-)
+from engine.arrays import Array
+from engine.history.tokens import absorb, bar_latest, copied, gap_in
+from engine.rules.permits import Permits
 from engine.rules.policy import Blend
-from engine.search.retrieval import Permits
-from engine.serving.model import ServedModel
+from engine.serving.model import ServedModel, Users
 from engine.serving.wire import scored_items
 from schemas.recommendation import ScoredItem
 
@@ -21,48 +15,34 @@ _HABIT_TOKENS = 32
 
 
 def queues(
-    model: ServedModel, users: Users, permits: Permits, blend: Blend, length: int
-) -> list[list[ScoredItem]]:
-    """On copies of the users' states and slots."""
-    pieces = (
-        slice(start, start + SCRATCH_SLOTS) for start in range(0, len(users.slots), SCRATCH_SLOTS)
-    )
-    return [
-        queue
-        for piece in pieces
-        for queue in _generate(model, users.of(piece), permits.of(piece), blend, length)
-    ]
-
-
-def _generate(
     model: ServedModel, real: Users, permits: Permits, blend: Blend, length: int
 ) -> list[list[ScoredItem]]:
-    users = model.cache.copies(real, length)
-    states, each = users.states, np.arange(len(real.slots))
-    moves = np.array(list(map(_usual_move, states)))
-    rows, chosen = moves.copy(), []
-    taken = np.array([state.tokens[-1, f.TOKEN_ITEM] for state in states])
-    for _ in range(length):
-        bar(users.addresses, taken)  # so that nothing comes twice
-        count = model.config.retrieval.candidates
-        found = model.search.retrieve(users.addresses, users.vectors, permits, count)
+    """Works on copies of the users' states."""
+    states = copied(real.states, length, len(model.vocabulary))
+    users, each, chosen = Users(states, real.vectors), np.arange(states.users), []
+    moves = np.array([_usual_move(states.tokens_of(user)) for user in range(len(each))], f.EVENT)
+    for step in range(length):
+        users = model.encode(states) if step else users
+        bar_latest(states)  # so that nothing comes twice
+        found = model.search.retrieve(*users, permits, model.config.retrieval.candidates)
         scores = model.rank(users, found).scores
         logs = np.where(found.candidates, blend.logs(scores, model.facts.tasks), -np.inf)
         best = (each, logs.argmax(1))
-        taken = found.candidates[best]
-        chosen.append((taken, np.exp(logs[best]), scores[best]))
-        rows[:, f.ROW_TIME] = [state.last_time for state in states] + moves[:, f.ROW_TIME]
-        absorb_all(users.addresses, each, each + 1, taken, rows)
-        users = model.cache.advanced(users)
+        chosen.append((found.candidates[best], np.exp(logs[best]), scores[best]))
+        events = moves.copy()
+        events["time"] += states.column("last_time")
+        absorb(states, each, each + 1, found.candidates[best], events)
     items, blended, scores = (np.stack(column, 1) for column in zip(*chosen, strict=True))
     lengths = np.count_nonzero(items, axis=1)
     return scored_items(model.items.item_ids[items], blended, scores, lengths, model.facts.tasks)
 
 
-def _usual_move(state: UserState) -> Ints:
-    """A history's row, with a gap for its time: how this user tends to go on to another item."""
-    tokens = state.tokens[-_HABIT_TOKENS:]
-    openers = tokens[np.diff(tokens[:, f.TOKEN_ITEM], prepend=-1) != 0]
-    kind = np.bincount(openers[:, f.TOKEN_TYPE], minlength=f.DISLIKE)[: f.DISLIKE].argmax()
-    gap = gap_in(int(np.median(openers[:, f.TOKEN_GAP])))
-    return np.array([kind, gap, f.NOT_WATCHED], np.int64)
+def _usual_move(tokens: Array) -> Array:
+    """Returns how this user tends to go on to another item, with a gap for the event's time."""
+    latest = tokens[-_HABIT_TOKENS:]
+    openers = latest["features"][np.diff(latest["key"].clip(f.UNKNOWN), prepend=-1) != 0]
+    types, gaps = openers[:, f.TOKEN_TYPE - 1], openers[:, f.TOKEN_GAP - 1]
+    move = np.zeros((), f.EVENT)
+    move["type"] = np.bincount(types, minlength=f.DISLIKE)[: f.DISLIKE].argmax()
+    move["time"], move["watch_ms"] = gap_in(int(np.median(gaps))), f.NOT_WATCHED
+    return move

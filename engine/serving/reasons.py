@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from engine.arrays import Array, Floats
-from engine.features import IMPRESSION, ROW_TIME, ROW_TYPE
+from engine.features import IMPRESSION
 from engine.history.history import History
 from schemas.event import EventType
 from schemas.recommendation import Reason, ScoredItem
@@ -32,11 +32,13 @@ def add_reasons(
 
 def _latest_events(history: History, item_ids: set[str]) -> dict[str, tuple[str, int]]:
     """The type and time of the last event on each item, which is the one that the GSU finds."""
-    latest, rows = {}, history.flat_rows
+    latest = {}
     for event in reversed(range(len(history))):
-        item_id = history.item_ids[event]
-        if item_id in item_ids and (kind := rows[3 * event + ROW_TYPE]) != IMPRESSION:
-            latest[item_id] = (_LABELS[kind], rows[3 * event + ROW_TIME])
+        if (item_id := history.item_ids[event]) not in item_ids:
+            continue
+        time, kind = history.time_and_type(event)
+        if kind != IMPRESSION:
+            latest[item_id] = (_LABELS[kind], time)
             item_ids.remove(item_id)
             if not item_ids:
                 break

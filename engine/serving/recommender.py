@@ -34,7 +34,7 @@ class Recommender:
     def use(self, model: ServedModel | None, canary: Canary | None = None) -> None:
         self.model, self.canary = model, canary
         for each in self.models:
-            each.follow(self.catalogue)
+            each.apply_catalogue(self.catalogue)
 
     def update_catalogue(self, changes: Iterable[Change]) -> None:
         self.catalogue.apply(changes)
@@ -58,11 +58,11 @@ class Recommender:
         """The task heads' scores for given items. An unknown user or item gets the prior."""
         if not (model := self.model_of(history.user_id) or self.model):
             raise StreamrecError("no model is active: run `streamrec train --promote`")
-        users = model.cache.update([history])
+        users = model.users([history])
         scored: list[TaskScores] = []
         for start in range(0, len(item_ids), _SCORED_AT_ONCE):
             chunk = item_ids[start : start + _SCORED_AT_ONCE]
-            found = model.search.describe(users.addresses, model.items.rows(chunk)[None])
+            found = model.search.describe(users.states, model.items.rows(chunk)[None])
             scores = model.rank(users, found).scores
             columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
             scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)
@@ -74,7 +74,7 @@ class Recommender:
         known = [history for history in histories if history.has_tokens] if model else []
         if model:
             # A long list has more candidates, so fewer users fit the same memory.
-            size = max(1, min(model.users_at_once, model.users_at_once * 64 // ask.k))
+            size = max(1, model.backend.users_at_once * 64 // max(64, ask.k))
             for start in range(0, len(known), size):
                 chunk = known[start : start + size]
                 yield from model_lists(model, chunk, self.catalogue, self.policy, ask)

@@ -5,8 +5,9 @@ from pathlib import Path
 import torch
 
 from engine.config import Config
+from engine.features import LAYOUT
 from engine.log import Log
-from engine.model.encoder import Encoder
+from engine.model.graphs import new_encoder
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime.bundle import Facts
@@ -112,7 +113,9 @@ def new_network(data: Dataset, config: Config) -> Network:
     sparse = data.item_count > max(_DENSE_UPDATES_UP_TO, config.training.full_softmax_up_to)
     network = Network(
         ItemEmbedding(torch.from_numpy(data.catalogue.content), config.model.width, sparse),
-        Encoder(config.model, config.training.dropout or 0, config.training.checkpointing),
+        new_encoder(
+            config.model, LAYOUT, config.training.dropout or 0, config.training.checkpointing
+        ),
         Ranker(config, len(data.catalogue.vocabulary.names.attributes) + 1),
     )
     return network.to("cuda" if torch.cuda.is_available() else "cpu")

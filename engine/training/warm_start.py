@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from engine.arrays import Flags, Ints
 from engine.config import Config
+from engine.features import LAYOUT
 from engine.log import Log
 from engine.runtime.bundle import Bundle
 from engine.runtime.export import Network, TrainedModel
@@ -41,7 +42,7 @@ def warm_start(
     final: bool = False,
 ) -> TrainedModel:
     """`known` marks the log's rows that the parent has learned. A `final` fit leaves the ranker."""
-    if _shape(requested) != _shape(parent.manifest.config):
+    if _shape(requested) != _shape(parent.manifest.config) or parent.manifest.layout != LAYOUT:
         raise UnlikeParentError("the model has another shape")
     progress("Preparing examples", 0)
     data, facts = dataset(log), parent.manifest.facts

@@ -39,7 +39,7 @@ def check_backends(settings: Settings, bundle: Bundle) -> Iterator[Finding]:
         subject, started = f"back end {name}", time.monotonic()
         try:
             choice = replace(backend_choice(settings), name=name)
-            backend, _ = open_backend(choice, bundle, bundle.tables.rank, _USERS)
+            backend, _ = open_backend(choice, bundle, bundle.tables.rank)
             built = (
                 f"{backend.name} reproduces the probes; ready in {time.monotonic() - started:.1f} s"
             )
@@ -58,15 +58,11 @@ def check_backends(settings: Settings, bundle: Bundle) -> Iterator[Finding]:
 
 def _microseconds(backend: Backend, bundle: Bundle, users: int) -> float:
     probes = {name: np.repeat(array[:1], users, 0) for name, array in bundle.probes.items()}
-    is_cached = bundle.manifest.config.model.is_cached
-    encode, first = (backend.step, -1) if is_cached else (backend.prefill, 1)
-    token = [probes[name][:, first:].copy() for name in ("tokens", "positions")]
     inputs = RankInputs(*map(probes.__getitem__, RankInputs._fields))
-    slots = np.arange(users, dtype=np.int32)
     times: list[float] = []
     while len(times) < 3 or sum(times[1:]) < _SECONDS:
         started = time.perf_counter()
-        encode(token[0], token[1], slots)
+        backend.encode(probes["tokens"], probes["positions"])
         backend.rank(inputs)
         times.append(time.perf_counter() - started)
     return float(np.median(times)) / users * 1e6

@@ -4,11 +4,10 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
-from functools import lru_cache
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import MessageSizeTooLargeError
-from aiokafka.partitioner import murmur2
+from confluent_kafka import murmur2
 
 from stream_app.kafka import internals
 from stream_app.kafka.clients import ANSWER_SECONDS, MAX_REQUEST_BYTES, open_producer
@@ -19,17 +18,6 @@ from stream_app.settings import Settings
 
 _PARTITION_OVERHEAD = 128  # bytes in a request
 _Request = Mapping[int, list[Record]]  # one batch for each partition
-
-
-@lru_cache(maxsize=1 << 17)
-def _hash(key: bytes) -> int:
-    """As Java's client partitions."""
-    return int(murmur2(key)) & 0x7FFFFFFF
-
-
-def forget_keys() -> None:
-    """An erased user's id must not stay in memory."""
-    _hash.cache_clear()
 
 
 class Publisher:
@@ -61,7 +49,7 @@ class Publisher:
             if shorten and value and len(key) + len(value) + RECORD_OVERHEAD > room:
                 record = limit.fitted(record, shorten)
                 shortened += record[1] != value
-            placed.append((_hash(key) % partitions, record))
+            placed.append((murmur2(key, partitions), record))  # as Java's client does
         await self._send(topic, placed, limit)
         return shortened
 

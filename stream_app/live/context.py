@@ -9,7 +9,8 @@ from stream_app.live.activity import Activity
 from stream_app.live.health import Health
 from stream_app.live.histories import HistoryCache
 from stream_app.live.quality import LiveQuality
-from stream_app.live.recommenders import MEGABYTE, StoredTrending, policy_of
+from stream_app.live.recommenders import MEGABYTE, policy_of
+from stream_app.live.trending import BackgroundTrending
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores
@@ -30,7 +31,7 @@ class Context:
     def __init__(self, settings: Settings, stores: Stores, health: Health) -> None:
         self.settings, self.stores, self.health = settings, stores, health
         self.name = process_name()
-        self.trending = StoredTrending(stores)
+        self.trending = BackgroundTrending(stores)
         self.recommender = Recommender(policy_of(settings), self.trending)
         self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))
         self.quality, self.activity = LiveQuality(), Activity()
@@ -45,15 +46,21 @@ class Context:
         """
         return await asyncio.wrap_future(self._batch_thread.submit(function, *arguments))
 
+    def wait_between_batches(
+        self, function: Callable[[*Arguments], Result], *arguments: *Arguments
+    ) -> Result:
+        """Is `between_batches` for a caller on another thread."""
+        return self._batch_thread.submit(function, *arguments).result()
+
     def take_lookups(self) -> tuple[int, int]:
-        """The encoding caches' hits and misses since the last time."""
+        """Counts the caches' hits and misses since the last time, and returns the histories'."""
         caches, histories = [model.cache for model in self.recommender.models], self.histories
-        hits, misses = sum(cache.hits for cache in caches), sum(cache.misses for cache in caches)
-        for counter, count in zip(
-            _LOOKUPS, (hits, misses, histories.hits, histories.misses), strict=True
-        ):
-            counter.inc(count)
+        of_states = sum(cache.hits for cache in caches), sum(cache.misses for cache in caches)
+        of_histories = histories.hits, histories.misses
+        for counter, count in zip(_LOOKUPS, (*of_states, *of_histories), strict=True):
+            if count:
+                counter.inc(count)
         histories.hits = histories.misses = 0
         for cache in caches:
             cache.hits = cache.misses = 0
-        return hits, misses
+        return of_histories

@@ -6,11 +6,12 @@ from typing import Literal
 
 import sqlalchemy as sa
 
-from stream_app.kafka.publisher import forget_keys
+from engine.rules.catalogue import Change
 from stream_app.live.context import Context
 from stream_app.live.plan_follower import PlanFollower
+from stream_app.live.recommenders import apply_catalogue_changes
 from stream_app.live.timers import Timers
-from stream_app.store.erasure import digest
+from stream_app.live.trending import REFRESH_SECONDS
 from stream_app.store.plan import Plan
 from stream_app.store.stores import Revisions
 
@@ -24,34 +25,49 @@ class Follower:
 
     def timers(self) -> Timers:
         return {
-            self.follow_plan: 0.25,
-            self.follow_data: 0.5,
+            self.apply_plan: 0.25,
+            self.apply_catalogue: 0.5,
+            self.apply_erasures: 1,
             self.report: 1,
-            self.report_quality: 3,
+            self.refresh_trending: REFRESH_SECONDS,
             self.probe_store: 2,
         }
 
     async def catch_up(self) -> None:
-        """Before the first list."""
+        """Runs before the first list. No erasure so far concerns a cache that is still empty."""
+        self._applied = Revisions(0, (await asyncio.to_thread(self._stores.revisions)).erasures)
         await self.report()
-        await self.follow_data()
-        await self.follow_plan()
+        await self.apply_catalogue()
+        await self.refresh_trending()
+        await self.apply_plan()
 
-    async def follow_plan(self) -> None:
+    async def apply_plan(self) -> None:
         if await self._plans.follow():
             await self.report()
 
-    async def follow_data(self) -> None:
-        context, applied = self._context, self._applied
-        if (latest := await asyncio.to_thread(self._stores.revisions)) == applied:
+    async def apply_catalogue(self) -> None:
+        context, applied = self._context, self._applied.catalogue
+
+        def apply(page: list[Change]) -> None:
+            context.wait_between_batches(context.recommender.update_catalogue, page)
+
+        latest = await asyncio.to_thread(apply_catalogue_changes, self._stores, applied, apply)
+        if latest != applied:
+            self._applied = self._applied._replace(catalogue=latest)
+            await self.report()
+
+    async def apply_erasures(self) -> None:
+        context, applied = self._context, self._applied.erasures
+        if (latest := (await asyncio.to_thread(self._stores.revisions)).erasures) == applied:
             return
-        pages = self._stores.catalogue.changes(applied.catalogue)
-        while page := await asyncio.to_thread(next, pages, None):
-            await context.between_batches(context.recommender.update_catalogue, page)
-        if latest.erasures != applied.erasures:
-            await self._forget(applied.erasures)
-        self._applied = latest
+        digests = await asyncio.to_thread(self._stores.erasures.since, applied)
+        await context.between_batches(context.histories.drop_erased, digests)
+        await asyncio.to_thread(context.trending.refresh)
+        self._applied = self._applied._replace(erasures=latest)
         await self.report()
+
+    async def refresh_trending(self) -> None:
+        await asyncio.to_thread(self._context.trending.refresh_if_due)
 
     async def report(self) -> None:
         context, next_plan, plan = self._context, self._plans.next_plan, self._plans.plan
@@ -66,37 +82,10 @@ class Follower:
                 self._stores.deployments.report, self._context.name, number, report
             )
 
-    async def report_quality(self) -> None:
-        context = self._context
-        if tallies := await context.between_batches(context.quality.take):
-            await asyncio.to_thread(self._stores.quality.add, tallies)
-
     async def probe_store(self) -> None:
         """Makes a locked or missing table show in an idle process too."""
         await asyncio.to_thread(self._stores.probe)
 
     async def leave(self) -> None:
         with suppress(sa.exc.DBAPIError):  # then its row expires
-            await self.report_quality()
             await asyncio.to_thread(self._stores.deployments.leave, self._context.name)
-
-    async def _forget(self, since: int) -> None:
-        context = self._context
-
-        def held() -> set[str]:
-            encoded = (model.cache.user_ids() for model in context.recommender.models)
-            return set(context.histories.user_ids()).union(*encoded)
-
-        def among(user_ids: set[str]) -> list[str]:
-            erased = self._stores.erasures.since(since) if user_ids else set()
-            return [user_id for user_id in user_ids if digest(user_id) in erased]
-
-        def drop(user_ids: list[str]) -> None:
-            forget_keys()
-            context.trending.drop()
-            context.histories.drop(user_ids)
-            for model in context.recommender.models:
-                model.cache.drop(user_ids)
-
-        erased = await asyncio.to_thread(among, await context.between_batches(held))
-        await context.between_batches(drop, erased)

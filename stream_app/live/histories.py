@@ -1,10 +1,10 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice
 
 from engine.history.history import BYTES_PER_EVENT, History
 from schemas import limits
 from schemas.event import Event
+from stream_app.store.erasure import digest
 from stream_app.store.events import EventStore
 
 _LOADED_AT_ONCE = 256
@@ -16,10 +16,11 @@ class HistoryCache:
     def __init__(self, store: EventStore, budget_bytes: int) -> None:
         self._store, self._spare_bytes = store, budget_bytes
         self._histories: OrderedDict[str, History] = OrderedDict()
+        self._by_digest: dict[int, str] = {}  # since an erasure names its users only so
         self.peek = self._histories.get
         self.hits = self.misses = 0
 
-    def follow(self, stored: Sequence[Event], revisions: Mapping[str, int]) -> None:
+    def apply(self, stored: Sequence[Event], revisions: Mapping[str, int]) -> None:
         """Applies our own write, wherever the revisions show that nobody else has written."""
         added = Counter(event.user_id for event in stored)
         for user_id, revision in revisions.items():
@@ -54,10 +55,6 @@ class HistoryCache:
         while self._spare_bytes < 0:
             self.drop([next(iter(self._histories))])
 
-    def latest(self, count: int) -> list[History]:
-        """The most recent first."""
-        return list(islice(reversed(self._histories.values()), count))
-
     def user_ids(self) -> list[str]:
         return list(self._histories)
 
@@ -65,7 +62,12 @@ class HistoryCache:
         for user_id in user_ids:
             if (history := self._histories.pop(user_id, None)) is not None:
                 self._spare_bytes += history.nbytes
+                self._by_digest.pop(hash(digest(user_id)), None)
+
+    def drop_erased(self, digests: Iterable[str]) -> None:
+        self.drop(list(filter(None, map(self._by_digest.get, map(hash, digests)))))
 
     def _keep(self, history: History) -> None:
         self._histories[history.user_id] = history
+        self._by_digest[hash(digest(history.user_id))] = history.user_id
         self._spare_bytes -= history.nbytes

@@ -13,6 +13,7 @@ from typing import Any, Literal
 
 import structlog
 
+from engine.loops import load_all
 from engine.runtime.choice import require
 from stream_app.live.context import Context
 from stream_app.live.database_watch import watch_database
@@ -26,6 +27,8 @@ from stream_app.store.stores import Stores
 log = structlog.get_logger(__name__)
 
 _SWITCH_SECONDS = 0.001  # how long a busy thread keeps the others from Python's lock
+# More than a batch makes, since those make no cycles, and a full collection walks every history.
+_OBJECTS_BETWEEN_COLLECTIONS = 30_000
 _STOP_SECONDS = 25  # from a signal to the exit, whatever happens
 _EXIT_SECONDS = 2  # for threads, once the work is over
 
@@ -80,8 +83,10 @@ async def run_following(
 
     async def follow_and_work() -> None:
         with health.loading():
+            await asyncio.to_thread(load_all)
             await health.patiently("catch_up", follower.catch_up)
         gc.freeze()  # or every full collection walks all that the libraries imported
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         await first_to_end(work(context), run_timers(health, follower.timers()))
 
     try:

@@ -9,9 +9,7 @@ from contextlib import suppress
 
 import structlog
 
-from engine.history.history import History
 from engine.serving.model import ServedModel
-from engine.serving.model_lists import rehearse
 from stream_app.live import metrics
 from stream_app.live.context import Context
 from stream_app.live.recommenders import load_model, use_plan
@@ -21,9 +19,6 @@ from stream_app.store.plan import Plan
 log = structlog.get_logger(__name__)
 
 _RETRY_SECONDS = 10
-_WARM_USERS = 10_000
-_WARM_SECONDS = 2.0
-_WARMED_AT_ONCE = 2
 
 
 def _release(models: list[ServedModel]) -> None:
@@ -95,32 +90,13 @@ class PlanFollower:
                 return model
         model = await asyncio.wrap_future(self._loader.submit(self._load, version))
         log.info("loaded", version=version, backend=model.backend.name, not_used=model.passed_over)
-        await self._warm(model)
         return model
 
     def _load(self, version: int) -> ServedModel:
         model = load_model(self._context.settings, self._context.stores, version)
-        # Only the scoring thread may make lists under the live catalogue, which it changes.
-        rehearse(model)
-        model.follow(self._context.recommender.catalogue)
+        # This only reads the catalogue. What changes meanwhile is applied again at the switch.
+        model.apply_catalogue(self._context.recommender.catalogue)
         return model
-
-    async def _warm(self, model: ServedModel) -> None:
-        """The latest users first, and a few at a time, so that no batch waits long behind them."""
-        context, deadline = self._context, time.monotonic() + _WARM_SECONDS
-        count = min(_WARM_USERS, model.cache.capacity // 2)
-        recent = await context.between_batches(context.histories.latest, count)
-        for start in range(0, len(recent), _WARMED_AT_ONCE):
-            await context.between_batches(
-                self._encode, model, recent[start : start + _WARMED_AT_ONCE]
-            )
-            if time.monotonic() > deadline:
-                return
-
-    def _encode(self, model: ServedModel, histories: list[History]) -> None:
-        """Not those that were dropped meanwhile, perhaps because their user was forgotten."""
-        peek = self._context.histories.peek
-        model.warm([history for history in histories if peek(history.user_id) is history])
 
     async def _refuse(self, plan: Plan, cause: str, is_active: bool) -> None:
         metrics.REFUSALS.inc()

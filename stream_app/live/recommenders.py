@@ -1,45 +1,21 @@
 """Joins the Recommender to the stores and the settings."""
 
-import time
 from collections.abc import Callable
 from functools import partial
 
+from engine.rules.catalogue import Change
 from engine.rules.policy import Ask, Blend, Policy
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import BackendChoice
-from engine.search.trending import Trending
 from engine.serving.canary import Canary
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
-from schemas.fields import wall_clock_ms
+from stream_app.live.trending import StoredTrending
 from stream_app.settings import Settings
 from stream_app.store.plan import Plan
 from stream_app.store.stores import Stores
 
 MEGABYTE = 1 << 20
-_TRENDING_SECONDS = 2.0
-_CHEAP_TRENDING_EVENTS = 1000
-
-
-class StoredTrending:
-    """Trending from the store, so that every process agrees. It is read only when it is needed."""
-
-    def __init__(self, stores: Stores) -> None:
-        self._stores = stores
-        self._trending: Trending | None = None
-        self._fresh_until = 0.0
-
-    def __call__(self) -> Trending:
-        if self._trending is None or time.monotonic() >= self._fresh_until:
-            latest = self._stores.events.latest_engagement(wall_clock_ms())
-            self._trending = Trending(*latest, self._stores.catalogue.users)
-            # In a nearly empty store every event changes it.
-            if self._trending.events >= _CHEAP_TRENDING_EVENTS:
-                self._fresh_until = time.monotonic() + _TRENDING_SECONDS
-        return self._trending
-
-    def drop(self) -> None:
-        self._trending = None
 
 
 def policy_of(settings: Settings) -> Policy:
@@ -85,6 +61,16 @@ def use_plan(recommender: Recommender, plan: Plan, model_of: Callable[[int], Ser
     recommender.use(None if plan.version is None else model_of(plan.version), canary)
 
 
+def apply_catalogue_changes(
+    stores: Stores, applied: int, apply: Callable[[list[Change]], object]
+) -> int:
+    """Passes on what has changed since a revision, page by page, and returns the new revision."""
+    if (latest := stores.revisions().catalogue) != applied:
+        for page in stores.catalogue.changes(applied):
+            apply(page)
+    return latest
+
+
 class CurrentRecommender:
     """For a command. A long job follows swaps and takedowns, so that it undoes neither."""
 
@@ -96,10 +82,9 @@ class CurrentRecommender:
 
     def __call__(self) -> Recommender:
         stores, recommender = self._stores, self._recommender
-        if (revision := stores.revisions().catalogue) != self._catalogue_revision:
-            for page in stores.catalogue.changes(self._catalogue_revision):
-                recommender.update_catalogue(page)
-            self._catalogue_revision = revision
+        self._catalogue_revision = apply_catalogue_changes(
+            stores, self._catalogue_revision, recommender.update_catalogue
+        )
         if (plan := stores.deployments.current().active) != self._plan:
             use_plan(recommender, plan, partial(load_model, self._settings, stores))
             self._plan = plan

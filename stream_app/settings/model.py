@@ -71,10 +71,10 @@ class Settings(Section, frozen=True):
     """`auto`, `onnxruntime`, `tensorrt` or `torch`."""
     precision: Annotated[Literal["float16", "float32"], LowerCase] = "float16"
     """Of matrix products on a GPU: `float16` or `float32`."""
-    history_cache_mb: float = Field(default=256, gt=0)
-    """A user takes about 1.2 KB, and 36 bytes an event."""
-    encoding_cache_mb: float = Field(default=768, gt=0)
-    """For each loaded model. A user takes a slot, and 25 to 90 bytes an event."""
+    history_cache_mb: float = Field(default=512, gt=0)
+    """For users' histories. A user takes about 1 KB, and 24 bytes an event."""
+    encoding_cache_mb: float = Field(default=512, gt=0)
+    """For users' states in each loaded model, at about 28 bytes an event. A miss costs little."""
 
     list_size: int = Field(default=20, ge=1, le=MAX_LIST_ITEMS)
     """Up to 1,000."""

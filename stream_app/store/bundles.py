@@ -7,7 +7,7 @@ from tempfile import NamedTemporaryFile, TemporaryDirectory
 
 import fsspec
 
-from engine.runtime.bundle import MANIFEST, Bundle, BundleError, Manifest, files_of, read_manifest
+from engine.runtime.bundle import MANIFEST, Bundle, BundleError, Manifest, read_manifest
 from schemas.errors import StreamrecError
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin, Registry, State
@@ -32,7 +32,7 @@ class BundleStore:
         while self.has(version := self._registry.reserve()):
             pass
         self._registry.mark(version, State.UPLOADING)
-        for name in (*files_of(manifest.config), MANIFEST):
+        for name in (*manifest.files, MANIFEST):
             self._put(folder / name, f"{self._root}/{version}", name)
         self._registry.register(version, manifest, origin)
         return version
@@ -50,7 +50,7 @@ class BundleStore:
     def require_files(self, version: int) -> None:
         """Fails if one of a version's files is missing. It reads none of them."""
         present = self._names(version) or set()
-        for name in (MANIFEST, *files_of(self._registry.version(version).manifest.config)):
+        for name in (MANIFEST, *self._registry.version(version).manifest.files):
             if name not in present:
                 raise _missing(version, name)
 
@@ -61,7 +61,7 @@ class BundleStore:
         with TemporaryDirectory() as folder:
             # The manifest first, since a newer format may have other files.
             manifest = read_manifest(self._fetch(version, MANIFEST, Path(folder)).read_bytes())
-            for name in files_of(manifest.config):
+            for name in manifest.files:
                 self._fetch(version, name, Path(folder))
             bundle = Bundle.load(Path(folder))
         if bundle.manifest != registered.manifest:

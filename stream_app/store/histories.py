@@ -1,14 +1,15 @@
 """Loads users' histories."""
 
+import sys
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from engine.features import DISLIKE, NOT_WATCHED
+from engine.features import DISLIKE, EVENT, NOT_WATCHED
 from engine.history.history import History
 from schemas import limits
 from stream_app.store.database import Database
@@ -37,13 +38,13 @@ class HistoryReader:
         self._select_latest = user.add_columns(latest).where(wanted(users.c.user_id))
 
     def histories(self, user_ids: Sequence[str]) -> list[History]:
-        found = {}
         with self._database.reading(large=True) as connection:
-            for row in connection.execute(self._select_whole, rows_parameter(user_ids)).all():
-                if row.sequence > self._limit:
-                    own = rows_parameter([row.user_id])
-                    row = connection.execute(self._select_latest, own).first() or row
-                found[row.user_id] = _history(*row)
+            rows = list(connection.execute(self._select_whole, rows_parameter(user_ids)).all())
+            for number, row in enumerate(rows):
+                if row[1] > self._limit:
+                    latest = connection.execute(self._select_latest, rows_parameter([row[0]]))
+                    rows[number] = latest.first() or row
+        found = {history.user_id: history for history in _histories(rows)}
         return [found[user_id] if user_id in found else History(user_id) for user_id in user_ids]
 
     def _gathered(self, source: sa.FromClause) -> sa.Select[str]:
@@ -54,15 +55,37 @@ class HistoryReader:
         return sa.select(self._database.dialect.gather(*columns))
 
 
-def _history(
-    user_id: str, sequence: int, revision: int, attributes: str | None, gathered: str | None
-) -> History:
-    item_ids, *numbers = _COLUMNS.decode(gathered or "[[], [], [], []]")
-    arrivals, timestamps, packed = (
-        np.frombuffer(array("q", each or ()), np.int64) for each in numbers
-    )
-    order = np.lexsort((arrivals, timestamps))
-    rows = np.column_stack([packed % 2**_TYPE_BITS, timestamps, packed >> _TYPE_BITS])[order]
-    ordered_ids = map((item_ids or []).__getitem__, order.tolist())
-    profile = msgspec.json.decode(attributes or "{}")
-    return History(user_id, ordered_ids, rows, profile, sequence, revision)
+def _histories(rows: Sequence[Sequence[Any]]) -> Iterator[History]:
+    """Converts all the users' events at once, since numpy's calls cost more than one user's."""
+    item_ids, ends = list[str](), []
+    numbers = array("q"), array("q"), array("q")
+    for *_, gathered in rows:
+        own_ids, *own_numbers = _COLUMNS.decode(gathered or "[[], [], [], []]")
+        if own_ids:
+            item_ids += own_ids
+            for column, values in zip(numbers, own_numbers, strict=True):
+                column.fromlist(values or [])
+        ends.append(len(item_ids))
+    arrivals, timestamps, packed = (np.frombuffer(column, np.int64) for column in numbers)
+    starts = [0, *ends[:-1]]
+    events = np.empty(len(item_ids), EVENT)
+    events["time"], events["type"] = timestamps, packed % 2**_TYPE_BITS
+    events["watch_ms"] = packed >> _TYPE_BITS
+
+    # The server mostly returns a user's events in their order already.
+    gaps = np.diff(timestamps)
+    falls = np.flatnonzero((gaps < 0) | ((gaps == 0) & (np.diff(arrivals) < 0))) + 1
+    unsorted = set(np.searchsorted(ends, np.setdiff1d(falls, starts), "right").tolist())
+    for number, (user_id, sequence, revision, attributes, _) in enumerate(rows):
+        own = slice(starts[number], ends[number])
+        own_ids, own_events = item_ids[own], events[own]
+        if number in unsorted:
+            order = np.lexsort((arrivals[own], timestamps[own]))
+            own_ids, own_events = list(map(own_ids.__getitem__, order.tolist())), own_events[order]
+        yield History(user_id, own_ids, own_events, _profile(attributes), sequence, revision)
+
+
+def _profile(attributes: str | None) -> dict[str, str]:
+    """Users share most names and values, so each is kept once."""
+    decoded = msgspec.json.decode(attributes) if attributes else {}
+    return {sys.intern(name): sys.intern(value) for name, value in decoded.items()}

@@ -29,6 +29,20 @@ class Tally:
     listed: set[str] = field(default_factory=set)
 
 
+Tallies = dict[tuple[int, str], Tally]
+"""By plan and arm."""
+
+
+def merged(parts: Iterable[Tallies]) -> Tallies:
+    whole: Tallies = {}
+    for part in parts:
+        for key, tally in part.items():
+            own = whole.setdefault(key, Tally())
+            own.counts = np.add(own.counts, tally.counts).tolist()
+            own.listed |= tally.listed
+    return whole
+
+
 class ArmQuality(NamedTuple):
     plan: int
     arm: str

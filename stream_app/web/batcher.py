@@ -82,7 +82,7 @@ class Batcher:
     ) -> tuple[dict[tuple[str, Ask], Recommendation], tuple[int, int]]:
         context = self._context
         revisions = context.stores.events.revisions({each.user_id for each in batch})
-        context.histories.follow([], revisions)
+        context.histories.apply([], revisions)
         by_ask: dict[Ask, list[_Request]] = defaultdict(list)
         for request in batch:
             by_ask[request.ask].append(request)

@@ -36,14 +36,14 @@ async def run_worker(settings: Settings) -> None:
 
 async def _work(decoder: Decoder, context: Context) -> None:
     await context.health.patiently("events", partial(_introduce, context))
-    side_work = SideWork(context)
-    deliveries = [Delivery(context, route) for route in _routes(context, decoder, side_work)]
-    await first_to_end(
-        *(delivery.run() for delivery in deliveries),
-        side_work.run(),
-        Chores(context).run(),
-        _report_ready(context.health, deliveries),
-    )
+    async with SideWork.running(context) as side_work:
+        deliveries = [Delivery(context, route) for route in _routes(context, decoder, side_work)]
+        await first_to_end(
+            *(delivery.run() for delivery in deliveries),
+            side_work.until_crash(),
+            Chores(context).run(),
+            _report_ready(context.health, deliveries),
+        )
 
 
 async def _introduce(context: Context) -> None:

@@ -44,7 +44,7 @@ class BatchProcessor:
     def process(self, records: Iterable[ConsumerRecord], sender: Sender) -> Output:
         events, refused = self._decode(records)
         stored, revisions, due = self._store.append(events, sender)
-        self._histories.follow(stored, revisions)
+        self._histories.apply(stored, revisions)
         self._context.quality.judge(stored, self._histories.peek)
         lists = self._lists({user_id: revisions[user_id] for user_id in due})
         _count(events, stored)
@@ -52,7 +52,7 @@ class BatchProcessor:
 
     def current_lists(self, revisions: Mapping[str, int]) -> Lists:
         """Makes lists outside a batch. Only here do users with a huge history get theirs."""
-        self._histories.follow([], revisions)
+        self._histories.apply([], revisions)
         lists, started = self._lists(revisions), time.monotonic()
         if started >= self._heavy_users_turn:
             for user_id in _heavy_users(revisions):

@@ -49,6 +49,8 @@ class EventPath:
             self._next_adoption = time.monotonic() + _ADOPTION_SECONDS
         # (4) Republish what may have landed after a newer list, since compaction keeps the last.
         await self._lists.check(_CHECK_ROUNDS)
+        if tallies := await self._context.between_batches(self._context.quality.take):
+            await self._side_work.quality.send(tallies)
 
     def abandon(self) -> None:
         discard(self._publishing)
@@ -76,7 +78,7 @@ class EventPath:
             metrics.DEAD_LETTERS.inc(len(letters))
         if skipped := output.refused.skipped:
             metrics.SKIPPED.inc(skipped.total())
-            await self._side_work.count_skipped(skipped)
+            await self._side_work.skipped.send(skipped)
         seconds = time.monotonic() - started
         waited_ms = latency_ms(records, seconds)
         summary = BatchSummary(len(records), len(output.lists.records), waited_ms, *output.lookups)

@@ -19,7 +19,7 @@ from tests.support.servers import wait_until
 # Each is the first call of the step that follows.
 MOMENTS = {
     "before storing": (BatchProcessor, "process", 4),
-    "before scoring": (HistoryCache, "follow", 4),
+    "before scoring": (HistoryCache, "apply", 4),
     "before publishing": (EventPath, "_publish", 4),
     "before checking": (ListPublisher, "_keep_moved", 1),
     "before committing": (Offsets, "_commit", 2),

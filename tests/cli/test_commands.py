@@ -74,8 +74,8 @@ def test_import_train_promote_recommend_and_score(site, trained):
 
 def test_a_damaged_bundle_is_not_promoted(site, trained):
     trained.install(site, versions=2)
-    (site.folder / "home/models/2/step.onnx").write_bytes(b"damaged")
-    assert "step.onnx does not match its checksum" in site.error("model", "promote", 2)
+    (site.folder / "home/models/2/encode.onnx").write_bytes(b"damaged")
+    assert "encode.onnx does not match its checksum" in site.error("model", "promote", 2)
     assert [row["active"] for row in site.json("model", "list")] == [True, False]
 
 

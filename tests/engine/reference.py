@@ -6,30 +6,33 @@ from functools import cached_property
 from itertools import groupby, pairwise
 
 import torch
-from torch.nn.functional import scaled_dot_product_attention
 
 from engine.model.graphs import RankGraph
 from schemas.event import EventType
 
 
-class BlockedAttention:
-    """The sliding window over any length, a block of queries at a time."""
-
-    def __init__(self, window):
-        self.window = window
-
-    def outputs(self, layer):
-        return None
-
-    def __call__(self, layer, query, key, value):
-        blocks = []
-        for start in range(0, query.shape[2], 256):
-            end, first = min(start + 256, query.shape[2]), max(0, start - self.window + 1)
-            back = torch.arange(start, end)[:, None] - torch.arange(first, end)
-            visible = (back >= 0) & (back < self.window)
-            parts = query[:, :, start:end], key[:, :, first:end], value[:, :, first:end]
-            blocks.append(scaled_dot_product_attention(*parts, visible, scale=1.0))
-        return torch.cat(blocks, 2)
+def newest_vector(encoder, items, tokens):
+    """The default encoder as its description has it, a head and a token at a time."""
+    config = encoder.config
+    inputs = encoder.input_norm(items) + encoder.types(tokens[:, 1]) + encoder.gaps(tokens[:, 2])
+    memory = torch.stack(
+        [
+            inputs[at] + sum(encoder.mixing[-k] * inputs[at - k] for k in (1, 2, 3) if k <= at)
+            for at in range(len(inputs) - 1, -1, -1)[: config.window]
+        ]
+    )  # by distance
+    x = memory[0]
+    for block in encoder.blocks:
+        normed, attended = block.attention_norm(x), []
+        for head in range(config.heads):
+            own = slice(head * config.head_width, (head + 1) * config.head_width)
+            query = block.query(normed)[own] / math.sqrt(config.head_width)
+            keys = block.key(memory)[:, own] + block.distance_vectors[head].T[: len(memory)]
+            logits = keys @ query + block.distance_biases[head, 0, : len(memory)]
+            attended.append(logits.softmax(0) @ block.value(memory)[:, own])
+        x = x + block.attention_out(torch.cat(attended) * block.attention_gate(normed).sigmoid())
+        x = x + block.feed_forward(block.feed_forward_norm(x))
+    return encoder.output_norm(x)
 
 
 class FreshPass:
@@ -54,11 +57,7 @@ class FreshPass:
         gaps = [0] + [min(31, 1 + int(math.log2(1 + (b - a) / 250))) for a, b in pairwise(times)]
         tokens = torch.tensor([[self.items, [int(event.type) for event in self.sequence], gaps]]).mT
         self.table = model.network.items.table()
-        attention = BlockedAttention(model.config.model.window)
-        positions = torch.arange(len(times))[None]
-        self.vector = model.network.encoder(
-            self.table[tokens[..., 0]], tokens, positions, attention
-        )[0, -1]
+        self.vector = newest_vector(model.network.encoder, self.table[self.items], tokens[0])
 
     @cached_property
     def followers(self):

@@ -207,7 +207,7 @@ def test_reasons_are_the_users_own_events_by_the_esus_weights(stocked, histories
     ):
         events = {
             (i, EventType(kind).label, time)
-            for i, (kind, time, _) in zip(history.item_ids, history.rows().tolist(), strict=True)
+            for i, (time, _, kind) in zip(history.item_ids, history.events().tolist(), strict=True)
         }
         for item in served.items:
             weights = [reason.weight for reason in item.reasons]

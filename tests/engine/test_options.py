@@ -13,12 +13,12 @@ import pytest
 import torch
 
 from engine.config import configure
-from engine.features import TOKEN_MINUTE
-from engine.history.states import addresses
+from engine.features import LAYOUT
+from engine.history.tokens import latest_tokens
 from engine.log import Log
 from engine.model import sparse
-from engine.model.encoder import Encoder
 from engine.model.feed_forward import Experts
+from engine.model.graphs import new_encoder
 from engine.model.performer import PerformerPass, orthogonal_features
 from engine.rules.policy import Ask
 from engine.runtime.choice import CPU, BackendChoice
@@ -51,6 +51,7 @@ OPTIONS = [
     "model.attention=performer model.norm=rms",
     "model.positions=sinusoidal model.norm_position=post",
     "model.attention=performer model.positions=learned",
+    "model.attention=sliding",
     "model.feed_forward=experts model.norm_position=post training.checkpointing=true",
     "model.objective=masked training.max_epochs=8",
 ]
@@ -63,17 +64,17 @@ def configured(options):
 def shaken(config):
     """With every path contributing, as blocks that start by adding nothing would not."""
     torch.manual_seed(0)
-    encoder = Encoder(config.model).eval()
+    encoder = new_encoder(config.model).eval()
     for weight in encoder.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
     return encoder
 
 
-@pytest.mark.parametrize("options", ["model.attention=sliding", *OPTIONS])
+@pytest.mark.parametrize("options", ["model.attention=inputs", *OPTIONS])
 @torch.no_grad()
 def test_no_later_token_changes_an_earlier_vector(options):
     encoder = shaken(config := configured(options))
-    length = 40 if config.model.is_cached else config.model.reach()
+    length = 40 if config.model.is_sliding else config.model.reach()
     items, tokens = torch.randn(3, length, 32), torch.randint(4, (3, length, 3))
     for cut in (1, 5, length - 2):
         lengths = torch.full([3], cut)
@@ -92,7 +93,7 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
     table = torch.from_numpy(bundle.tables.rank.item_vectors)
     if sys.platform == "linux":
         trt = importlib.import_module("tensorrt_rtx")
-        signatures = Signatures(config, len(table), 65, 64)
+        signatures = Signatures(config, LAYOUT, len(table), 64)
         assert all(
             build_plan(trt, name, graph, signatures, True) for name, graph in bundle.graphs.items()
         )
@@ -102,12 +103,13 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
         for round_ in range(12):
             for place, name in enumerate("abc"):
                 users.add(name, [2, 1, 1, 3, 1, 40][(round_ + 2 * place) % 6])
-            batch = served.cache.update(
-                [each for each in users.histories.values() if each.has_tokens]
-            )
-            for state, vector in zip(batch.states, batch.vectors, strict=True):
-                first = 0 if config.model.is_cached else -config.model.reach()
-                tokens = torch.from_numpy(state.tokens[None, first:, :TOKEN_MINUTE].copy())
+            batch = served.users([each for each in users.histories.values() if each.has_tokens])
+            for user, (length, vector) in enumerate(
+                zip(batch.states.lengths, batch.vectors, strict=True)
+            ):
+                is_unbounded = config.model.is_sliding or config.model.attention == "inputs"
+                count = length if is_unbounded else min(length, config.model.reach())
+                tokens = torch.from_numpy(latest_tokens(batch.states.of([user]), count)[0])
                 with torch.no_grad():
                     fresh = encoder.after(
                         table[tokens[..., 0]], tokens, torch.tensor([tokens.shape[1]])
@@ -124,9 +126,9 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
     }
 
     # The encoder alone ranks the current item's artist high, which chance would for 1 in 30.
-    users = recommender.model.cache.update(histories)
+    users = recommender.model.users(histories)
     permits = recommender.model.items.permits(histories, Ask(5))
-    best = recommender.model.search.retrieval.candidates(users.addresses, users.vectors, permits, 5)
+    best = recommender.model.search.retrieval.candidates(*users, permits, 5)
     artists = np.array([[each[:-1] for each in own] for own in bundle.vocabulary.item_ids[best]])
     assert (artists == np.array([[each.current_item[:-1]] for each in histories])).mean() > 0.15
 
@@ -200,9 +202,7 @@ def test_the_other_searches_find_the_users_tracks_by_the_candidates_artist(train
     history = history_of(
         "u", [Event("u", each, EventType.PLAY, 1) for each in ("t11", "t12", *others)]
     )
-    found = model.search.describe(
-        addresses(model.cache.update([history]).states), model.items.rows(["t15"])[None]
-    )
+    found = model.search.describe(model.cache.update([history]), model.items.rows(["t15"])[None])
     assert set(bundle.vocabulary.item_ids[found.match_items[0, 0, :2]]) == {"t11", "t12"}
 
 
@@ -210,6 +210,7 @@ def test_the_other_searches_find_the_users_tracks_by_the_candidates_artist(train
     ("options", "cause"),
     [
         ("model.objective=masked model.attention=lsh", "must look both ways"),
+        ("model.attention=inputs model.positions=learned", "learns its own distances"),
         ("model.window=4096", "needs another"),
     ],
 )

@@ -42,15 +42,12 @@ def test_lists_are_full_ordered_and_carry_every_score(trained, histories):
         assert all(0 < i.click < 1 and 0 < i.play < 1 and i.watch_ms > 0 for i in served.items)
 
 
-def test_the_index_finds_nearly_the_exact_candidates(trained, histories):
-    searches = []
-
-    class Watched(ItemIndex):
-        def cells_by_promise(self, users):
-            searches.append(len(users))
-            return super().cells_by_promise(users)
-
-    index = Watched(*load_index(trained.folder, trained.bundle.tables))
+def test_the_index_finds_nearly_the_exact_candidates(trained, histories, monkeypatch):
+    searches, by_promise = [], ItemIndex.cells_by_promise
+    monkeypatch.setattr(
+        ItemIndex, "cells_by_promise", lambda *each: searches.append(1) or by_promise(*each)
+    )
+    index = load_index(trained.folder, trained.bundle.tables)
     policy = Policy(exclude_seen=True)
     indexed = recommender_of(dataclasses.replace(trained.bundle, index=index), policy=policy)
     exact = recommender_of(trained.bundle, policy=policy)

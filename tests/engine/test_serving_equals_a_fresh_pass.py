@@ -9,7 +9,7 @@ from schemas.event import Event, EventType
 from tests.engine.reference import FreshPass
 from tests.support.models import history_of, recommender_of
 
-TOLERANCE = 5e-3  # relative; the cache holds float16
+TOLERANCE = 5e-4  # relative
 ATTRIBUTES = {"country": "JP"}
 TYPES = [*[EventType.CLICK, EventType.PLAY, EventType.IMPRESSION] * 8, EventType.FAVOURITE]
 
@@ -70,7 +70,7 @@ arrival = st.tuples(
 @given(
     st.integers(0, 999),
     st.lists(st.lists(arrival, min_size=1, max_size=6), min_size=4, max_size=12),
-    st.sampled_from([0, 20_000, 10**6]),
+    st.sampled_from([0, 3000, 6000, 10**6]),
 )
 def test_any_mix_of_batches_late_events_and_evictions(trained, seed, batches, cache_bytes):
     recommender, users = recommender_of(trained.bundle, cache_bytes), Users(seed)
@@ -82,41 +82,19 @@ def test_any_mix_of_batches_late_events_and_evictions(trained, seed, batches, ca
         check(trained, recommender, users, dict.fromkeys(user for user, *_ in batch))
 
 
-def test_every_length_from_one_costs_one_token(trained):
+def test_every_length_from_one_and_few_of_them_build_the_state_again(trained):
     recommender, users = recommender_of(trained.bundle), Users(1)
     for _ in range(120):
         users.add("a", 1)
         check(trained, recommender, users, "a")
-    assert recommender.model.cache.misses == 0
+    assert recommender.model.cache.misses < 10
 
 
-@pytest.mark.parametrize("tokens", [4094, 32_766])
-def test_long_histories_across_the_rotary_period(trained, tokens):
-    recommender, users = recommender_of(trained.bundle), Users(tokens)
-    while missing := tokens - sum(
-        e.type != EventType.IMPRESSION for e in users.events.get("a", [])
-    ):
-        users.add("a", missing)
-    for late in (0, 0, 0, 0, 0, 1, 0):
+@pytest.mark.parametrize("events", [4000, 40_000])
+def test_long_histories(trained, events):
+    recommender, users = recommender_of(trained.bundle), Users(events)
+    users.add("a", events)
+    for late in (0, 0, 1, 0):
         check(trained, recommender, users, "a")
         users.add("a", 2, late)
-    assert recommender.model.cache.hits >= 5
-
-
-def test_a_reloaded_history_keeps_its_encoding(trained):
-    recommender, users = recommender_of(trained.bundle), Users(2)
-    users.add("a", 50)
-    check(trained, recommender, users, "a")
-    users.add("a", 2)
-    users.reload("a")
-    check(trained, recommender, users, "a")
-    assert recommender.model.cache.misses == 1
-
-
-def test_a_warmed_user_is_no_miss(trained):
-    recommender, users = recommender_of(trained.bundle), Users(3)
-    users.add("a", 50)
-    recommender.model.warm([users.histories["a"]])
-    users.add("a", 3)
-    check(trained, recommender, users, "a")
-    assert recommender.model.cache.misses == 0
+    assert (recommender.model.cache.hits, recommender.model.cache.misses) == (2, 2)

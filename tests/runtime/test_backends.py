@@ -29,8 +29,8 @@ def chosen(request):
     return choice.BackendChoice(request.param, "float32")
 
 
-def test_it_equals_a_fresh_pass_through_misses_steps_and_evictions(trained, chosen):
-    recommender, users = recommender_of(trained.bundle, 30_000, backend=chosen), Users(5)
+def test_it_equals_a_fresh_pass_through_misses_and_evictions(trained, chosen):
+    recommender, users = recommender_of(trained.bundle, 3000, backend=chosen), Users(5)
     for round_ in range(12):
         names = "abcdefg"[round_ % 3 : 3 + round_ % 5]
         for place, name in enumerate(names):
@@ -93,7 +93,7 @@ def test_a_named_back_end_that_cannot_run_stops_the_worker_and_fails_the_doctor(
 
 
 def test_the_gpu_script_runs_without_the_large_libraries():
-    absent = "numba polars hnswlib onnxruntime onnx safetensors sqlalchemy".split()
+    absent = "polars hnswlib onnxruntime onnx safetensors sqlalchemy".split()
     code = (
         f"import sys; sys.modules |= dict.fromkeys({absent}); import benchmarks.gpu as g; g.main()"
     )

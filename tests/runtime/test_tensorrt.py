@@ -12,13 +12,13 @@ import pytest
 import torch
 
 from engine import features as f
-from engine.model.graphs import OUTPUTS, serving_graphs
+from engine.model.graphs import serving_graphs
 from engine.runtime import tensorrt_builder, tensorrt_executor
-from engine.runtime.signatures import Signatures
+from engine.runtime.signatures import OUTPUTS, Signatures
 from engine.runtime.tensorrt_builder import Plans, build_plan, in_precision
 from schemas.errors import StreamrecError
 
-GRAPHS = ("prefill", "step", "rank")
+GRAPHS = ("encode", "rank")
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="TensorRT is installed on Linux only"
 )
@@ -31,7 +31,7 @@ def trt():
 
 @pytest.fixture(scope="module")
 def signatures(trained):
-    return Signatures(trained.model.config, len(trained.bundle.vocabulary), slots=1025, users=1024)
+    return Signatures(trained.model.config, f.LAYOUT, len(trained.bundle.vocabulary), users=1024)
 
 
 @pytest.mark.parametrize("graph", GRAPHS)
@@ -45,10 +45,10 @@ def test_every_graph_compiles_in_both_precisions(trt, trained, signatures, graph
 
 
 def test_a_graph_that_tensorrt_cannot_take_is_refused(trt, trained, signatures):
-    model = onnx.load_from_string(trained.bundle.graphs["step"])
+    model = onnx.load_from_string(trained.bundle.graphs["encode"])
     next(node for node in model.graph.node if node.op_type == "Softmax").op_type = "Unique"
-    with pytest.raises(StreamrecError, match="TensorRT cannot read the step graph"):
-        build_plan(trt, "step", model.SerializeToString(), signatures, False)
+    with pytest.raises(StreamrecError, match="TensorRT cannot read the encode graph"):
+        build_plan(trt, "encode", model.SerializeToString(), signatures, False)
 
 
 def test_a_plan_is_reused_only_for_its_graph_gpu_and_precision(
@@ -77,7 +77,7 @@ def test_a_plan_is_reused_only_for_its_graph_gpu_and_precision(
     ] == [1] * 4
 
 
-def random_inputs(graph, size, signatures, tables):
+def random_inputs(graph, size, signatures, bundle):
     random, config = np.random.default_rng(0), signatures.config
     limits = {
         "tokens": (signatures.items, f.TOKEN_TYPES, f.GAP_BUCKETS),
@@ -93,8 +93,7 @@ def random_inputs(graph, size, signatures, tables):
     if graph != "rank":
         first = random.integers(0, 3 * config.model.window, (size.users, 1))
         inputs["positions"] = (first + np.arange(size.length)).astype(np.int32)
-    cache = random.normal(size=signatures.resident()["cache"].shape).astype(np.float16)
-    return inputs | tables._asdict() | {"cache": cache}
+    return inputs | bundle.tables.rank._asdict() | {"input_vectors": bundle.input_vectors}
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 2e-3), (True, 2e-2)])
@@ -113,11 +112,11 @@ def test_what_tensorrt_is_given_agrees_with_pytorch_at_every_profiles_bounds(
     module = serving_graphs(trained.model.network.encoder, trained.model.network.ranker)[graph]
     assert [each.name for each in session.get_outputs()] == OUTPUTS[graph]
     for size in {size for profile in signatures.profiles(graph) for size in profile}:
-        inputs = random_inputs(graph, size, signatures, trained.bundle.tables.rank)
+        inputs = random_inputs(graph, size, signatures, trained.bundle)
         inputs = {name: inputs[name] for name in inspect.signature(module.forward).parameters}
         with torch.no_grad():
             expected = module(*map(torch.from_numpy, inputs.values()))
-        specs = signatures.outputs(graph, size) | {"entries": signatures.entries(size)}
+        specs = signatures.outputs(graph, size)
         for name, ours, true in zip(
             OUTPUTS[graph], session.run(None, inputs), expected, strict=True
         ):

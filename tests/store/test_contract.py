@@ -85,7 +85,7 @@ def test_history_is_by_time_with_ties_by_arrival(stores):
     stores.events.append([click("a", "after the ties", 5), click("a", "first", 1, watch_ms=7)])
     (history,) = stores.events.histories(["a"])
     assert history.item_ids == ["first", *tied, "after the ties", "last"]
-    assert history.rows()[0].tolist() == [0, 1, 7]
+    assert history.events()[0].tolist() == (1, 7, 0)
     assert [event.item_id for event in stores.events.events_of("a")] == history.item_ids
 
 
@@ -131,12 +131,12 @@ def test_cached_histories_equal_the_stores_whoever_writes(stores, budget):
             for _ in range(3)
         ]
         appended, cache = stores.events.append(batch), chance.choice(caches)
-        cache.follow(appended.stored, appended.revisions)
+        cache.apply(appended.stored, appended.revisions)
         touched = list(appended.revisions)
         for cached, fresh in zip(cache.get(touched), stores.events.histories(touched), strict=True):
-            assert (cached.item_ids, cached.rows().tolist()) == (
+            assert (cached.item_ids, cached.events().tolist()) == (
                 fresh.item_ids,
-                fresh.rows().tolist(),
+                fresh.events().tolist(),
             )
             assert (cached.sequence, cached.attributes) == (fresh.sequence, fresh.attributes)
         if chance.random() < 0.2:

@@ -2,15 +2,15 @@
 
 import asyncio
 import json
-import threading
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engine.rules.catalogue import LiveCatalogue
+from engine.rules.catalogue import Change
 from schemas import limits
+from schemas.catalogue import Item
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
 from schemas.fields import wall_clock_ms
@@ -56,9 +56,9 @@ def test_an_erasure_empties_the_caches_and_the_files(site, trained):
     batch = records(event("erase-me", "t1"), event("u2", "t1"))
     processor.process(batch, SENDER)
     context.stores.erasures.forget(["erase-me"], tombstones_due=False)
-    asyncio.run(follower.follow_data())
+    asyncio.run(follower.apply_erasures())
     assert list(sequences(processor.process(batch, SENDER).lists)) == ["u2"]
-    assert context.histories.user_ids() == context.recommender.model.cache.user_ids() == ["u2"]
+    assert context.histories.user_ids() == ["u2"]
     context.stores.unchecked.replace(SENDER, [])
     context.stores.database.scrub()
     assert b"erase-me" not in b"".join(
@@ -89,20 +89,25 @@ def test_a_record_without_a_time_adds_nothing_to_the_latency():
     assert 5000 <= latency_ms([timeless, recent], 0.25) < 60_000
 
 
-def test_a_model_that_is_loading_makes_no_list_under_the_live_catalogue(site, trained, monkeypatch):
-    """The scoring thread changes the catalogue's rules meanwhile."""
-    trained.install(site)
-    threads, allowed = [], LiveCatalogue.allowed
+def test_a_swap_is_not_spoilt_by_catalogue_changes_while_it_loads(site, trained):
+    stores = trained.install(site, versions=2)
+    context, follower, processor = worker_on(Settings(**site.settings))
 
-    def watched(catalogue, attributes):
-        threads.append((catalogue, threading.current_thread().name))
-        return allowed(catalogue, attributes)
+    async def swap_among_changes():
+        swapping, number = asyncio.create_task(follower.apply_plan()), 0
+        while not swapping.done():
+            number += 1
+            restricted = Item(f"t{number % 300}", restrictions={"plan": [str(number)]})
+            changes = [Change(restricted.item_id, restricted)] if number % 300 >= 50 else []
+            await context.between_batches(context.recommender.update_catalogue, changes)
+        return number
 
-    monkeypatch.setattr(LiveCatalogue, "allowed", watched)
-    context, _, processor = worker_on(Settings(**site.settings))
-    processor.process(records(event("u2", "t1")), SENDER)
-    live = {name for catalogue, name in threads if catalogue is context.recommender.catalogue}
-    assert live == {threading.current_thread().name}
+    stores.deployments.want("test", "promote", lambda state: state.active.promoted(2))
+    changed = {f"t{n % 300}" for n in range(asyncio.run(swap_among_changes()) + 1) if n % 300 >= 50}
+    ((_, published),) = processor.process(records(event("u2", "t1")), SENDER).lists.records
+    listed = {each["item_id"] for each in json.loads(published)["items"]}
+    assert (json.loads(published)["model_version"], len(listed)) == ("2", 20)
+    assert changed and not listed & changed
 
 
 awkward = st.sampled_from(

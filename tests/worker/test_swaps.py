@@ -111,8 +111,8 @@ def test_a_bad_bundle_or_store_is_named_and_the_old_model_keeps_serving(cluster,
         refused(2, "index.safetensors does not match")
         (own / "2/tables.safetensors").write_bytes(b"")
         refused(2, "tables.safetensors does not match")
-        (own / "2/manifest.json").write_text(json.dumps({"format_version": 2}))
-        refused(2, "has format 2")
+        (own / "2/manifest.json").write_text(json.dumps({"format_version": 99}))
+        refused(2, "has format 99")
         shutil.rmtree(own)
         done = cluster.attempt("model", "promote", 2)
     assert done.returncode == 1

@@ -7,13 +7,16 @@ import numpy as np
 import polars as pl
 
 from engine import features as f
-from engine.arrays import Flags, Ints
-from engine.history.states import UserState
+from engine.arrays import Array, Flags, Floats, Ints
+from engine.history.states import States
+from engine.history.tokens import absorb
 from engine.log import Log
+from engine.search.successor_counts import count_successors
 from engine.training.data.catalogue import Catalogue
 
 _SESSION_GAP_MS = 30 * 60 * 1000
 _REPEATS_MATTER_ABOVE = 0.05
+_USERS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Dataset:
     # A value for each event:
     users: Ints
     items: Ints
-    rows: Ints
+    events: Array  # of `EVENT`
     order: Ints  # its rank in the whole log, by time and arrival
     arrivals: Ints  # its row in the log
 
@@ -47,7 +50,9 @@ class Dataset:
         for user, user_id in enumerate(runs["value"]):
             if user_id in attributes:
                 profiles[user] = vocabulary.profile(attributes[user_id])
-        rows = events.select("type", "timestamp", pl.col("watch_ms").fill_null(f.NOT_WATCHED))
+        records = np.empty(len(events), f.EVENT)
+        records["time"], records["type"] = events["timestamp"], events["type"]
+        records["watch_ms"] = events["watch_ms"].fill_null(f.NOT_WATCHED)
         lengths = runs["len"].to_numpy().astype(np.int64)
         return cls(
             catalogue,
@@ -56,7 +61,7 @@ class Dataset:
             np.concatenate([[0], np.cumsum(lengths)]),
             np.repeat(np.arange(len(runs), dtype=np.int32), lengths),
             events["item"].to_numpy().astype(np.int32),
-            np.array(rows.to_numpy(), np.int64, order="C"),
+            records,
             events["order"].to_numpy().astype(np.int64),
             events["arrival"].to_numpy().astype(np.int64),
         )
@@ -70,13 +75,13 @@ class Dataset:
         """With the unknown item."""
         return len(self.catalogue.vocabulary)
 
-    @property
+    @cached_property
     def types(self) -> Ints:
-        return self.rows[:, f.ROW_TYPE]
+        return self.events["type"].astype(np.int64)
 
-    @property
+    @cached_property
     def times(self) -> Ints:
-        return self.rows[:, f.ROW_TIME]
+        return self.events["time"].copy()
 
     @cached_property
     def token_events(self) -> Ints:
@@ -93,15 +98,22 @@ class Dataset:
 
     @cached_property
     def tokens(self) -> Ints:
-        """[tokens, 3], made by the code that serving uses."""
-        tokens = np.empty((len(self.token_events), f.TOKEN_MINUTE), np.int32)
-        for user in range(self.user_count):
-            state = self.empty_state(user)
-            events = slice(*self.starts[user : user + 2])
-            state.absorb(self.items[events], self.rows[events])
-            own = slice(*self.token_starts[user : user + 2])
-            tokens[own] = state.tokens[:, : f.TOKEN_MINUTE]
+        """[tokens, columns], made by the code that serving uses."""
+        tokens = np.empty((len(self.token_events), f.TOKEN_COLUMNS), np.int32)
+        for first in range(0, self.user_count, _USERS_AT_ONCE):
+            users = np.arange(first, min(self.user_count, first + _USERS_AT_ONCE))
+            states = self.empty_states(users)
+            absorb(states, self.starts[users], self.starts[users + 1], self.items, self.events)
+            own = np.arange(self.token_starts[first], self.token_starts[users[-1] + 1])
+            shifts = states.column("start") - self.token_starts[users]
+            made = states.tokens[own + np.repeat(shifts, states.lengths)]
+            tokens[own] = np.column_stack([made["key"], made["features"]])
         return tokens
+
+    def successors(self, take_ups: Ints) -> tuple[Ints, Floats]:
+        """Counts the transitions between these tokens' items."""
+        items = self.tokens[take_ups, f.TOKEN_ITEM]
+        return count_successors(items, self.token_users[take_ups], self.item_count)
 
     def cuts_after(self, earlier: Flags) -> Ints:
         """For each user, the first event that is not among the `earlier` ones."""
@@ -115,8 +127,11 @@ class Dataset:
         np.maximum.at(cuts, self.users[events], events + 1)
         return cuts
 
-    def empty_state(self, user: int) -> UserState:
-        return UserState(int(self.starts[user + 1] - self.starts[user]), self.item_count)
+    def empty_states(self, users: Ints) -> States:
+        """Returns a state for each user, with room for all their events."""
+        return States.empty(
+            self.token_starts[users + 1] - self.token_starts[users], self.item_count
+        )
 
     @cached_property
     def run_starts(self) -> Flags:

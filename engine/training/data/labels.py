@@ -99,7 +99,7 @@ def _outcomes(data: Dataset, openers: Ints, window_ms: int) -> Floats:
             "pair": data.users.astype(np.int64) * data.item_count + data.items,
             "time": data.times,
             "type": data.types,
-            "watch": data.rows[:, f.ROW_WATCH],
+            "watch": data.events["watch_ms"].astype(np.int64),
         }
     )
     opened = events[openers].select("pair", "time").with_row_index("example")

@@ -11,6 +11,7 @@ from engine.training.data.dataset import Dataset
 from engine.training.encoder.windows import Spans, batches
 
 _SPAN = 256
+_TOKENS_AT_ONCE = 32_768
 
 
 @torch.no_grad()
@@ -20,18 +21,20 @@ def vectors_at(
     """[tokens, width] for ascending `tokens`. Nearby ones share a pass, in which each sees at least
     its last `reach` tokens or, where a pass may not exceed a window, half a window."""
     config, users, span = encoder.config, data.token_users[tokens], _SPAN
+    encoder.eval()
+    if config.attention == "inputs":
+        return _as_served(encoder, item_table, data, tokens)
     if masked := config.objective == "masked":
         span, reach = 1, config.reach()
-    elif not config.is_cached:
+    elif not config.is_sliding:
         span = reach = config.window // 2
     piece = (tokens - tokens[np.searchsorted(users, users)]) // span
     opens = (np.diff(users, prepend=-1) != 0) | (np.diff(piece, prepend=-1) != 0)
     span_of, ends = np.cumsum(opens) - 1, tokens[np.roll(opens, -1)] + 1
-    earliest = tokens[opens] - reach + 1 if config.is_cached else ends - config.reach()
+    earliest = tokens[opens] - reach + 1 if config.is_sliding else ends - config.reach()
     starts = np.maximum(earliest, data.token_starts[users[opens]])
     vectors = item_table.new_empty(len(tokens), config.width)
     bounds = np.append(np.flatnonzero(opens), len(tokens))
-    encoder.eval()
     for batch in batches(Spans(starts, ends), 4096, np.random.default_rng(0)):
         inputs = torch.from_numpy(data.tokens[batch.tokens]).to(item_table.device)
         item_vectors = item_table[inputs[..., TOKEN_ITEM]]
@@ -44,4 +47,21 @@ def vectors_at(
         vectors[wanted] = encoder.afresh(item_vectors, inputs)[
             rows, tokens[wanted] - starts[span_of[wanted]]
         ]
+    return vectors
+
+
+def _as_served(encoder: Encoder, item_table: Tensor, data: Dataset, tokens: Ints) -> Tensor:
+    """Runs the serving pass for each token, which costs less than sharing a pass would."""
+    table, reach = encoder.serving_table(item_table), encoder.config.reach()
+    vectors, size = (
+        item_table.new_empty(len(tokens), encoder.config.width),
+        1 + _TOKENS_AT_ONCE // reach,
+    )
+    for start in range(0, len(tokens), size):
+        last = tokens[start : start + size, None]
+        window = last + np.arange(1 - reach, 1)
+        positions = window - data.token_starts[data.token_users[last]]
+        inputs = np.where(positions[..., None] >= 0, data.tokens[window.clip(0)], 0)
+        tensors = (torch.from_numpy(each).to(table.device) for each in (inputs, positions))
+        vectors[start : start + size] = encoder.newest(next(tensors), next(tensors), table)
     return vectors

@@ -10,13 +10,12 @@ from torch import Tensor
 from engine.arrays import Floats, Ints
 from engine.config import TrainingConfig
 from engine.features import TOKEN_ITEM, UNKNOWN
-from engine.loops import compiled
+from engine.history.earlier_items import NO_COLUMN, excluded_logits
 from engine.training.data.dataset import Dataset
 
 _LOGITS_AT_ONCE = 1_500_000  # a piece this large stays in a processor's cache
 _LOGITS_AT_ONCE_ON_GPU = 200_000_000
 _SEEN_MEMORY = 2048
-_NOT_SAMPLED = -1
 
 
 @dataclass(frozen=True)
@@ -46,7 +45,7 @@ class ColumnSampler:
             return Columns(self._everything, self._everything, None)
         size = len(self._everything)
         items = np.union1d(targets, np.append(random.integers(1, size, self._negatives), UNKNOWN))
-        column_of = np.full(size, _NOT_SAMPLED)
+        column_of = np.full(size, NO_COLUMN)
         column_of[items] = np.arange(len(items))
         log_absence = len(targets) * np.log1p(-self._shares[items]) - self._negatives / size
         return Columns(items, column_of, np.log(-np.expm1(log_absence)).astype(np.float32))
@@ -71,7 +70,7 @@ class Softmax:
             logits = (vectors[piece] @ self._vectors.T).float()
             if self._correction is not None:
                 logits -= self._correction
-            excluded = _excluded(
+            excluded = excluded_logits(
                 data.tokens, firsts[piece], tokens[piece], self.columns.column_of, width
             )
             logits.view(-1).index_fill_(0, self._tensor(excluded), -torch.inf)
@@ -122,19 +121,3 @@ class Softmax:
 
     def _tensor(self, array: Ints | Floats) -> Tensor:
         return torch.from_numpy(array).to(self._vectors.device)
-
-
-@compiled
-def _excluded(all_tokens: Ints, firsts: Ints, lasts: Ints, column_of: Ints, width: int) -> Ints:
-    """Flat indices of the logits of the unknown item and of each row's earlier items."""
-    excluded = np.empty((lasts - firsts + 2).sum(), np.int64)
-    count = 0
-    for row in range(len(lasts)):
-        excluded[count] = row * width + column_of[UNKNOWN]
-        count += 1
-        for token in range(firsts[row], lasts[row] + 1):
-            column = column_of[all_tokens[token, TOKEN_ITEM]]
-            if column != _NOT_SAMPLED:
-                excluded[count] = row * width + column
-                count += 1
-    return excluded[:count]

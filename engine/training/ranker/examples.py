@@ -9,14 +9,15 @@ import torch
 from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config
-from engine.history.states import absorb_all, addresses, counts_of
+from engine.history.states import States
+from engine.history.tokens import absorb
 from engine.model.encoder import Encoder
-from engine.runtime.tables import SearchTables
-from engine.search.content import ContentMatch
+from engine.rules.permits import Permits
+from engine.search.content import COLUMNS, ContentMatch
 from engine.search.gsu import Matches
 from engine.search.index import ItemIndex, cluster
-from engine.search.retrieval import Permits
 from engine.search.search import Found, Search
+from engine.search.tables import SearchTables
 from engine.training.data.dataset import Dataset
 from engine.training.data.item_statistics import statistics_before
 from engine.training.data.labels import TaskExamples
@@ -42,7 +43,7 @@ class SequenceExamples(NamedTuple):
     found: Found
 
 
-def moments_before(data: Dataset, until: Ints) -> Iterator[tuple[Ints, Ints]]:
+def moments_before(data: Dataset, until: Ints) -> Iterator[tuple[Ints, States]]:
     """Rows of ascending `until` with distinct users, and each user's state before that event.
 
     The states move on when the next rows are taken.
@@ -54,32 +55,31 @@ def moments_before(data: Dataset, until: Ints) -> Iterator[tuple[Ints, Ints]]:
         chosen = busiest_first[start : start + _USERS_AT_ONCE]
         rows, last = firsts[chosen], ends[chosen]
         users = data.users[until[rows]]
-        held = list(map(data.empty_state, users.tolist()))
-        states, absorbed = addresses(held), data.starts[users]
+        states, absorbed = data.empty_states(users), data.starts[users]
         while len(rows):
-            absorb_all(states, absorbed, until[rows], data.items, data.rows)
+            absorb(states, absorbed, until[rows].astype(np.int64), data.items, data.events)
             yield rows, states
             more = rows + 1 < last
-            absorbed = until[rows][more]
+            absorbed = until[rows][more].astype(np.int64)
             rows = rows[more] + 1
             last = last[more]
-            states = states[more]
+            states = states.of(more)
 
 
 def _blank(examples: int, candidates: int, events: int) -> Found:
     chosen = np.zeros((examples, candidates), np.int32)
-    signals = np.zeros((*chosen.shape, f.SIGNALS), np.float32)
-    return Found(chosen, *Matches.none(chosen, events)[:3], signals)
+    signals = np.zeros((*chosen.shape, len(f.LAYOUT.signals)), np.float32)
+    return Found(chosen, *Matches.none(chosen, events), signals)
 
 
 def counts_examples(
     data: Dataset, counted: TaskExamples, examples: TaskExamples, label_shares: Floats
 ) -> CountsExamples:
-    counts = np.empty((len(examples), f.USER_COUNTS), np.float32)
-    signals = np.zeros((len(examples), f.CONTENT_SIGNALS), np.float32)
+    counts = np.empty((len(examples), len(f.LAYOUT.counts)), np.float32)
+    signals = np.zeros((len(examples), len(f.LAYOUT.signals[COLUMNS])), np.float32)
     content = ContentMatch(data.catalogue.content, label_shares)
     for rows, states in moments_before(data, examples.until):
-        counts[rows] = counts_of(states)
+        counts[rows] = states.counts
         signals[rows] = content.describe(states, examples.items[rows, None])[:, 0]
     profiles = data.profiles[examples.users]
     return CountsExamples(counts, profiles, statistics_before(data, counted, examples), signals)
@@ -90,7 +90,7 @@ class Replay:
         self, data: Dataset, encoder: Encoder, tables: SearchTables, config: Config
     ) -> None:
         self._data, self._encoder, self._config = data, encoder, config
-        self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.types.weight.device)
+        self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.device)
         indexed = config.retrieval.uses_index(data.item_count - 1)
         index = ItemIndex.of(tables.item_vectors, cluster(tables.item_vectors)) if indexed else None
         self._search = Search(tables, index, config, data.catalogue.vocabulary.names)
@@ -99,7 +99,7 @@ class Replay:
         """Before each event: its given item, or else the candidates that serving would retrieve."""
         data, search, count = self._data, self._search, self._config.retrieval.candidates
         vectors = self._vectors_before(until)
-        counts = np.empty((len(until), f.USER_COUNTS), np.float32)
+        counts = np.empty((len(until), len(f.LAYOUT.counts)), np.float32)
         permits = Permits.without_rules(data.item_count, data.exclude_seen)
         found = _blank(len(until), count if items is None else 1, self._config.gsu.events)
         for rows, states in moments_before(data, until):
@@ -110,7 +110,7 @@ class Replay:
                 own = search.describe(states, items[rows, None])
             for column, values in zip(found, own, strict=True):
                 column[rows] = values
-            counts[rows] = counts_of(states)
+            counts[rows] = states.counts
         return SequenceExamples(vectors, counts, found)
 
     def _vectors_before(self, until: Ints) -> Floats:

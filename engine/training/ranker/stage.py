@@ -9,12 +9,11 @@ from engine.arrays import Flags, Ints
 from engine.config import Config
 from engine.features import TOKEN_ITEM
 from engine.runtime.export import Network
-from engine.runtime.tables import SearchTables
+from engine.search.tables import SearchTables
 from engine.training.data.dataset import Dataset
 from engine.training.data.holdout import rows_of_random_users
 from engine.training.data.labels import TaskExamples
 from engine.training.data.neighbours import neighbour_lists
-from engine.training.data.successors import count_successors
 from engine.training.progress import Progress
 from engine.training.ranker.examples import Replay, counts_examples
 from engine.training.ranker.fit import SequenceFit, fit_counts_tower
@@ -30,7 +29,7 @@ def search_tables(network: Network, data: Dataset, take_ups: Ints, config: Confi
     network.ranker.sequence.centre.copy_(torch.from_numpy(uses / uses.sum() @ vectors))
     neighbours = neighbour_lists(vectors, config.gsu.neighbours)
     content = (data.catalogue.content, data.catalogue.label_shares(taken))
-    return SearchTables(vectors, *neighbours, *count_successors(data, take_ups), *content)
+    return SearchTables(vectors, *neighbours, *data.successors(take_ups), *content)
 
 
 def fit_ranker(

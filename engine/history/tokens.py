@@ -1,0 +1,135 @@
+"""Turns events into a state's tokens and counts, and tokens into the encoder's input."""
+
+import math
+
+import numpy as np
+
+from engine import features as f
+from engine.arrays import IntCube, IntMatrix, Ints, IntVector, LongVector
+from engine.history import item_set
+from engine.history.states import Events, State, States, feature_of, item_of, state_of
+from engine.loops import compiled, loop
+from schemas.event import EventType
+
+_COUNT = {name: column for column, name in enumerate(f.LAYOUT.counts)}
+_NOT_COUNTED = -1
+# For each event type, the column of its count.
+_COUNT_OF_TYPE = np.array([_COUNT.get(kind.label, _NOT_COUNTED) for kind in EventType])
+_SHOWN_COUNT_OF_TYPE = np.array(
+    [_COUNT.get(f"shown {kind.label}", _NOT_COUNTED) for kind in EventType]
+)
+_IMPRESSIONS, _INTERACTIONS = _COUNT["impression"], _COUNT["interactions"]
+_WATCHES, _LOG_WATCH_SECONDS = _COUNT["watches"], _COUNT["log watch seconds"]
+_MOST_REPEATS = 2**16 - 1
+_QUARTER_SECOND_MS = 250
+
+
+@compiled
+def _gap_bucket(gap_ms: int) -> int:
+    """Bucket 0 is for a user's first event, 1 for under a quarter second; then they double."""
+    return min(f.GAP_BUCKETS - 1, math.frexp(1 + max(0, gap_ms) / _QUARTER_SECOND_MS)[1])
+
+
+def gap_in(bucket: int) -> int:
+    """Returns a typical gap of a bucket, in milliseconds."""
+    return round(_QUARTER_SECOND_MS * (2 ** (bucket - 0.5) - 1)) if bucket > 1 else 0
+
+
+@loop
+def absorb(
+    states: States, starts: LongVector, ends: LongVector, keys: IntVector, events: Events
+) -> None:
+    """Appends to each state its own range of the events, whose items `Vocabulary.keys` gives.
+
+    An event costs the same at any length.
+    """
+    if not len(states.slots) == len(starts) == len(ends) or len(keys) != len(events):
+        raise IndexError("each user needs one range, and each event one key")
+    for user in range(len(states.slots)):
+        if not 0 <= starts[user] <= ends[user] <= len(events):
+            raise IndexError("a user's range lies outside the events")
+        header = states.headers[states.slots[user]]
+        _, entries, bits = state_of(states, user)
+        state = State(states.tokens[header["start"] :][: header["capacity"]], entries, bits)
+        for event in range(starts[user], ends[user]):
+            _absorb_event(header, state, keys[event], events[event])
+
+
+@compiled
+def _absorb_event(header: np.void, state: State, key: int, event: np.void) -> None:
+    """`state` has the room for tokens, not only those so far."""
+    counts, length, kind, time = header["counts"], header["length"], event["type"], event["time"]
+    if kind > f.IMPRESSION:
+        raise ValueError("an event of this type has no place in a history")
+    if kind != f.IMPRESSION and length >= len(state.tokens):
+        raise IndexError("a user's state has no room for another token")
+    header["absorbed"] += 1
+    counts[_COUNT_OF_TYPE[kind]] += 1
+    if kind == f.IMPRESSION:
+        return
+    moves_on = length == 0 or item_of(state.tokens, length - 1) != max(key, f.UNKNOWN)
+    counts[_INTERACTIONS] += moves_on
+    if counts[_IMPRESSIONS] and _SHOWN_COUNT_OF_TYPE[kind] != _NOT_COUNTED:
+        counts[_SHOWN_COUNT_OF_TYPE[kind]] += 1
+    if kind == f.PLAY and event["watch_ms"] != f.NOT_WATCHED:
+        counts[_WATCHES] += 1
+        counts[_LOG_WATCH_SECONDS] += math.log1p(event["watch_ms"] / 1000)
+
+    token = state.tokens[length]
+    token["key"], token["minute"] = key, time // 60_000
+    token["features"][f.TOKEN_TYPE - 1] = kind
+    token["features"][f.TOKEN_GAP - 1] = _gap_bucket(time - header["last_time"]) if length else 0
+    token["repeats"], token["is_barred"] = moves_on, kind == f.DISLIKE
+    earlier = item_set.note(state, key, length) if key != f.UNKNOWN else item_set.ABSENT
+    if earlier != item_set.ABSENT:
+        token["repeats"] = min(_MOST_REPEATS, state.tokens[earlier]["repeats"] + moves_on)
+        token["is_barred"] |= state.tokens[earlier]["is_barred"]
+    header["last_time"], header["length"] = time, length + 1
+
+
+def latest_tokens(states: States, count: int) -> tuple[Ints, Ints]:
+    """Returns the encoder's tokens and their positions. Padding comes first, below position 0."""
+    tokens = np.empty((states.users, count, f.TOKEN_COLUMNS), np.int32)
+    positions = np.empty((states.users, count), np.int32)
+    _copy_latest(states, tokens, positions)
+    return tokens, positions
+
+
+@loop
+def _copy_latest(states: States, chosen: IntCube, positions: IntMatrix) -> None:
+    for user in range(len(states.slots)):
+        tokens, count = state_of(states, user).tokens, positions.shape[1]
+        padding = max(0, count - len(tokens))
+        chosen[user, :padding] = 0
+        for place in range(count):
+            positions[user, place] = len(tokens) - count + place
+        latest, own = tokens[len(tokens) - count + padding :], chosen[user, padding:]
+        for token in range(len(latest)):
+            own[token, f.TOKEN_ITEM] = item_of(latest, token)
+            for column in range(1, f.TOKEN_COLUMNS):
+                own[token, column] = feature_of(latest, token, column)
+
+
+def copied(states: States, room: int, catalogue_size: int) -> States:
+    """Returns copies in a pool of their own, each with room for so many more tokens."""
+    copies = States.empty(states.lengths + room, catalogue_size)
+    for name in ("last_time", "length", "absorbed", "counts", "profile"):
+        copies.headers[name] = states.column(name)
+    for user in range(states.users):
+        copies.tokens_of(user)[:] = states.tokens_of(user)
+    _index_tokens(copies)
+    return copies
+
+
+@loop
+def _index_tokens(states: States) -> None:
+    for user in range(len(states.slots)):
+        state = state_of(states, user)
+        for token in range(len(state.tokens)):
+            if state.tokens[token]["key"] != f.UNKNOWN:
+                item_set.note(state, state.tokens[token]["key"], token)
+
+
+def bar_latest(states: States) -> None:
+    """Keeps each user's current item out of all their later lists, as a dislike would."""
+    states.tokens["is_barred"][states.column("start") + states.lengths - 1] = True
