@@ -127,8 +127,8 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     model, lists, targets = recommender.model, [], tested_targets(split)
     for event in targets:
         history = split.history(split.data.users[event], event)
-        users, permits = model.cache.update([history]), model.items.permits([history], Ask(10))
-        (best,) = model.search.retrieval.candidates(users.addresses, users.vectors, permits, 10)
+        users, permits = model.users([history]), model.items.permits([history], Ask(10))
+        (best,) = model.search.retrieval.candidates(*users, permits, 10)
         lists.append(model.vocabulary.item_ids[best].tolist())
     wanted = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()
     return _ndcg(split.data.users[targets], lists, wanted)

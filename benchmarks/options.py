@@ -29,7 +29,7 @@ OPTIONS = [
     *(f"gsu.method={each}" for each in ("hnsw", "exact", "lsh", "category")),
     *(
         f"model.attention={each}"
-        for each in ("full", "anchors", "block_sparse", "lsh", "performer")
+        for each in ("sliding", "full", "anchors", "block_sparse", "lsh", "performer")
     ),
     *(f"model.positions={each}" for each in ("sinusoidal", "learned")),
     "model.norm_position=post",
@@ -91,18 +91,13 @@ def cost() -> None:
         bundle = _bundle("ml-1m", log, option)
         histories = list(histories_of(first_users.iter_events()).values())
         recommender = recommender_for(bundle)
-        recommender.model.warm(histories)
         each = microseconds(
             lambda own, r=recommender: r.recommend(own, 20),
             histories,
             bundle.vocabulary.names.items,
             5,
         )
-        print(
-            f"{option}: {each:.0f} us an event, "
-            f"{bundle.manifest.config.model.slot_bytes:,} bytes a user",
-            flush=True,
-        )
+        print(f"{option}: {each:.0f} us an event", flush=True)
 
 
 @torch.no_grad()

@@ -13,11 +13,14 @@ ENV HNSWLIB_NO_NATIVE=1 CFLAGS="-O3 ${HNSW_FLAGS}" CXXFLAGS="-O3 ${HNSW_FLAGS}" 
 WORKDIR /source
 COPY . .
 
+# The loops are compiled for every level of processor, so that a new pod compiles nothing.
 FROM build AS build-cpu
-RUN uv pip install --torch-backend cpu '.[avro,s3]'
+RUN uv pip install --torch-backend cpu '.[avro,s3]' \
+    && /opt/streamrec/bin/python -P -m engine.precompile --every-processor
 
 FROM build AS build-gpu
-RUN uv pip install '.[avro,s3,tensorrt]'
+RUN uv pip install '.[avro,s3,tensorrt]' \
+    && /opt/streamrec/bin/python -P -m engine.precompile --every-processor
 
 FROM python:3.11-slim AS runtime
 RUN useradd --uid 10001 --create-home streamrec && install -d -o streamrec /models

@@ -5,41 +5,16 @@ import dataclasses
 import msgspec
 import numpy as np
 import polars as pl
-import torch
 
 from benchmarks.speed.rig import Rig, bundle_folder, split
 from benchmarks.speed.scoring import recommender_for
-from benchmarks.speed.variants import reopened
 from engine.config import configure
 from engine.evaluation.report import evaluate
 from engine.evaluation.split import Split
-from engine.features import TOKEN_ITEM, TOKEN_MINUTE
 from engine.log import Log
 from engine.runtime.bundle import Bundle, load_index
-from engine.serving.recommender import Recommender
 
 _USERS = 600
-
-
-def _encoding_afresh(bundle: Bundle) -> Recommender:
-    """With each user's vector from a float32 pass of PyTorch, in place of the cache's."""
-    recommender, encoder = recommender_for(bundle, diversity=0), reopened(bundle).network.encoder
-    update = recommender.model.cache.update
-    table = torch.from_numpy(bundle.tables.rank.item_vectors)
-
-    @torch.no_grad()
-    def fresh(histories):
-        users = update(histories)
-        for vector, state in zip(users.vectors, users.states, strict=True):
-            tokens = torch.from_numpy(
-                state.tokens[None, -encoder.config.reach() :, :TOKEN_MINUTE].copy()
-            )
-            if state.length:
-                vector[:] = encoder.afresh(table[tokens[..., TOKEN_ITEM]], tokens)[0, -1]
-        return users
-
-    recommender.model.cache.update = fresh
-    return recommender
 
 
 def fidelity(rig: Rig) -> None:
@@ -69,9 +44,7 @@ def fidelity(rig: Rig) -> None:
             title: recommender_for(dataclasses.replace(bundle, **own), diversity=0)
             for title, own in changes.items()
         }
-        for title, recommender in (
-            systems | {"without the cache": _encoding_afresh(bundle)}
-        ).items():
+        for title, recommender in systems.items():
             report = evaluate(test, recommender, 10, np.iinfo(np.int64).max)
             ndcg = report.ranking.systems["model"]["ndcg"]
             auc = report.tasks["click"].systems["model"]["auc"]

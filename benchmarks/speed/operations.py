@@ -3,17 +3,23 @@
 import threading
 import time
 from itertools import cycle, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
-from benchmarks.speed.rig import Rig, bundle_folder, register, split
+from benchmarks.speed.rig import PINNED, Rig, bundle_folder, register, split
+from benchmarks.speed.scoring import microseconds, recommender_for
 from benchmarks.speed.traffic import Audience, latencies, partition_of, send
+from engine.history.history import History
+from engine.runtime.bundle import Bundle
 from schemas.event import Event, EventType
 from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
+from tests.support.models import histories_of
 from tests.support.servers import wait_until
-from tests.support.site import Worker
+from tests.support.site import PROGRAM, Worker
 
 _SWAPS, _SWAP_EVERY, _STEADY_SECONDS = 20, 5, 15
 _RATE, _ACTIVE_USERS = 200, 1000
@@ -89,6 +95,54 @@ def memory(rig: Rig, users: int = 1_000_000) -> None:
         for table in ("events", "users"):
             ((size,),) = site.sql(f"SELECT pg_total_relation_size('{table}')")
             print(f"  {table}: {size / users:.0f} bytes a row, with its indexes")
+
+
+def capacity(rig: Rig, copies: int = 17) -> None:
+    """Whether the default budget holds 100,000 users with MovieLens-1M's histories."""
+    earlier, settings = split("ml-1m")[0], Settings()
+    originals = histories_of(earlier.iter_events(), earlier.users).values()
+    recommender = recommender_for(Bundle.load(bundle_folder("ml-1m")))
+    before, cache = _own_megabytes(), recommender.model.cache
+    histories = [
+        History(f"{each.user_id}-{n}", each.item_ids, each.events(), dict(each.attributes))
+        for n in range(copies)
+        for each in originals
+    ][:100_000]
+    for _ in range(2):
+        cache.hits = 0
+        microseconds(lambda own: recommender.recommend(own, 20), histories, ["1"], rounds=1)
+    counted = sum(each.nbytes for each in histories) / 2**20
+    print(
+        f"  histories count as {counted:.0f} of {settings.history_cache_mb:.0f} MiB; "
+        f"{cache.hits / len(histories):.1%} of the states are found; "
+        f"the process grew by {_own_megabytes() - before:.0f} MiB"
+    )
+
+
+def _own_megabytes() -> float:
+    return int(Path("/proc/self/status").read_text().partition("VmRSS:")[2].split()[0]) / 1024
+
+
+def start_up(rig: Rig) -> None:
+    """From starting a worker to its readiness, with an empty home and cache as in a new pod."""
+    with rig.loaded_site("ml-1m") as site:
+        for title, processor in (
+            ("as installed", []),
+            ("with no compiled loops", ["NUMBA_CPU_NAME=x86-64-v2"]),
+        ):
+            with TemporaryDirectory() as empty:
+                command = (
+                    *PINNED,
+                    "env",
+                    f"NUMBA_CACHE_DIR={empty}",
+                    *processor,
+                    PROGRAM,
+                    "worker",
+                )
+                started = time.monotonic()
+                worker = site.start_worker(command=command)
+                print(f"  {title}: ready in {time.monotonic() - started:.1f} s", flush=True)
+                worker.stop()
 
 
 def flood(rig: Rig, events: int = 1_000_000) -> None:

@@ -18,6 +18,7 @@ from engine.config import configure
 from engine.log import Log
 from engine.runtime.bundle import MANIFEST, Bundle, read_manifest
 from engine.training.progress import silent
+from schemas.catalogue import User
 from schemas.event import EventType
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin
@@ -88,14 +89,28 @@ def write_parquet(log: Log, path: Path) -> Path:
 
 
 @cache
-def split(name: str) -> tuple[Log, Log]:
-    """The later part is the last events of 6,040 users who have enough, in their real order."""
+def split(name: str, copies: int = 1) -> tuple[Log, Log]:
+    """The later part is the last events of 6,040 users who have enough, in their real order.
+
+    With several copies, each user is there so many times under other ids.
+    """
+    if copies > 1:
+        earlier, later = (_copied(part, copies) for part in split(name))
+        return earlier, later
     log, publishes = data.timed(name), pl.col("type") != EventType.IMPRESSION
     events = log.events.sort("timestamp", maintain_order=True)
     ago, total = publishes.cum_sum(reverse=True).over("user_id"), publishes.sum().over("user_id")
     users = events.filter(total >= 2 * HELD_OUT)["user_id"].unique().sort()[:6040]
     later = pl.col("user_id").is_in(users.implode()) & (ago <= HELD_OUT)
     return Log(events.filter(~later), log.items, log.users), Log(events.filter(later))
+
+
+def _copied(log: Log, copies: int) -> Log:
+    renamed = [log.events.with_columns(pl.col("user_id") + f"-{n}") for n in range(copies)]
+    users = [
+        User(f"{each.user_id}-{n}", each.attributes) for each in log.users for n in range(copies)
+    ]
+    return Log(pl.concat(renamed).sort("timestamp", maintain_order=True), log.items, users)
 
 
 def cached_bundle(name: str, write: Callable[[Path], object]) -> Path:
@@ -163,15 +178,16 @@ class Rig:
                 site.close()
 
     @contextmanager
-    def loaded_site(self, name: str, **settings: object) -> Iterator[Site]:
+    def loaded_site(self, name: str, copies: int = 1, **settings: object) -> Iterator[Site]:
         """With a log's earlier part, its catalogue, and a model of 4 layers."""
         with self.site(**settings) as site:
             with on_cores(ALL_CORES):
-                site.run("import", write_parquet(split(name)[0], site.folder / "earlier.parquet"))
-                for kind in ("items", "users"):
-                    site.run(
-                        "import", data.FOLDER.resolve() / name / f"{kind}.parquet", "--kind", kind
-                    )
+                earlier = split(name, copies)[0]
+                site.run("import", write_parquet(earlier, site.folder / "earlier.parquet"))
+                stores = Stores(Settings(**site.settings))
+                stores.catalogue.upsert_items(earlier.items)
+                stores.catalogue.upsert_users(earlier.users)
+                stores.database.engine.dispose()
                 site.run("model", "promote", register(site, bundle_folder(name)))
             settle(site)
             yield site

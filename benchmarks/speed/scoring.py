@@ -20,23 +20,23 @@ from benchmarks.speed.rig import (
     split,
 )
 from benchmarks.speed.variants import with_items, with_window
-from engine.history.history import History
+from engine.features import EVENT
+from engine.history.history import NO_STATE, History
+from engine.loops import load_all
 from engine.rules.catalogue import Change
 from engine.rules.policy import Ask
 from engine.runtime.bundle import Bundle
 from engine.search.retrieval import Retrieval
 from engine.serving.model import ServedModel
-from engine.serving.model_lists import rehearse
 from engine.serving.recommender import Recommender
 from schemas.catalogue import Item
 from schemas.event import Event, EventType
 from stream_app.ingest.chunks import chunks
-from stream_app.live.recommenders import policy_of
+from stream_app.live.recommenders import MEGABYTE, policy_of
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from tests.support.models import histories_of
 
-_ALL_IN_MEMORY = 2 << 30
 _CLOCK = count(11 * 10**11, 1000)
 Score = Callable[[Sequence[History]], object]
 
@@ -44,8 +44,10 @@ Score = Callable[[Sequence[History]], object]
 def recommender_for(bundle: Bundle, **settings: object) -> Recommender:
     chosen = Settings(**settings)
     recommender = Recommender(policy_of(chosen), lambda: None)
-    recommender.use(ServedModel("1", bundle, _ALL_IN_MEMORY, chosen.exclude_seen))
-    rehearse(recommender.model)
+    recommender.use(
+        ServedModel("1", bundle, int(chosen.encoding_cache_mb * MEGABYTE), chosen.exclude_seen)
+    )
+    load_all()
     return recommender
 
 
@@ -70,12 +72,15 @@ def microseconds(
     return float(np.median(times))
 
 
-def _top_20(model: ServedModel) -> Score:
+def _top_20(model: ServedModel, in_memory: bool) -> Score:
+    """Like the peer, it is given each user's history. Out of memory, the model has nothing else."""
+
     def score(histories: Sequence[History]) -> None:
-        for chunk in chunks(histories, model.users_at_once):
-            users, permits = model.cache.update(chunk), model.items.permits(chunk, Ask(20))
-            best = model.search.retrieval.candidates(users.addresses, users.vectors, permits, 20)
-            model.items.item_ids[best].tolist()
+        for history in () if in_memory else histories:
+            history.state_ticket = NO_STATE
+        for chunk in chunks(histories, model.backend.users_at_once):
+            users, permits = model.users(chunk), model.items.permits(chunk, Ask(20))
+            model.items.item_ids[model.search.retrieval.candidates(*users, permits, 20)].tolist()
 
     return score
 
@@ -95,13 +100,13 @@ def next_item(rig: Rig) -> None:
         batch, theirs = min(json.loads(shown).items(), key=lambda pair: pair[1])
         model, histories = recommender_for(Bundle.load(with_window(window))).model, _movielens()
         cold, warm = (
-            microseconds(_top_20(model), histories, model.vocabulary.names.items, rounds)
-            for rounds in (1, 5)
+            microseconds(_top_20(model, in_memory), histories, model.vocabulary.names.items, 5)
+            for in_memory in (False, True)
         )
         print(
             f"  window {window}: the peer {theirs:.0f} us at batch {batch}; "
             f"ours {warm:.1f} us in memory "
-            f"({theirs / warm:.1f}x), {cold:.0f} us on a miss ({theirs / cold:.2f}x)",
+            f"({theirs / warm:.1f}x), {cold:.1f} us otherwise ({theirs / cold:.1f}x)",
             flush=True,
         )
 
@@ -111,7 +116,6 @@ def features(rig: Rig) -> None:
     recommender, records = recommender_for(bundle), split("ml-1m")[0].items
     usual, item_ids = recommender.policy, bundle.vocabulary.names.items
     recommender.update_catalogue(Change(item.item_id, item) for item in records)
-    recommender.model.warm(histories)
 
     def report(title: str, ask: Ask | int = 20, **policy: object) -> None:
         recommender.policy = replace(usual, **policy)
@@ -141,9 +145,8 @@ def features(rig: Rig) -> None:
 def _long_histories(bundle: Bundle, users: int, events: int) -> list[History]:
     """Of items drawn by popularity."""
     random, names = np.random.default_rng(0), bundle.vocabulary.item_ids
-    rows = np.column_stack(
-        [np.zeros(events), np.arange(events) * 60_000, np.full(events, -1)]
-    ).astype(np.int64)
+    rows = np.zeros(events, EVENT)
+    rows["time"], rows["watch_ms"] = np.arange(events) * 60_000, -1
     return [
         History(f"{events}-{user}", names[(len(names) ** random.random(events)).astype(int)], rows)
         for user in range(users)
@@ -155,7 +158,7 @@ def history_length(rig: Rig) -> None:
         bundle = Bundle.load(with_items(items))
         recommender, times = recommender_for(bundle, exclude_seen=exclude_seen), []
         for events in (300, 30_000):
-            recommender.model.warm(histories := _long_histories(bundle, 256, events))
+            histories = _long_histories(bundle, 256, events)
             times.append(
                 microseconds(
                     _lists(recommender), histories, bundle.vocabulary.names.items[:3000], 9
@@ -173,14 +176,12 @@ def catalogue_size(rig: Rig) -> None:
         folder, histories, started = with_items(items), _movielens(2000), time.monotonic()
         recommender = recommender_for(Bundle.load(folder))
         loading, model = time.monotonic() - started, recommender.model
-        model.warm(histories)
         cost = microseconds(_lists(recommender), histories, model.vocabulary.names.items[:3000])
         exact, shares = Retrieval(model.items.search_tables.item_vectors, None), []
         for chunk in chunks(histories[:512], 32):
-            users, permits = model.cache.update(chunk), model.items.permits(chunk, Ask(40))
+            users, permits = model.users(chunk), model.items.permits(chunk, Ask(40))
             found, best = (
-                each.candidates(users.addresses, users.vectors, permits, 40)
-                for each in (model.search.retrieval, exact)
+                each.candidates(*users, permits, 40) for each in (model.search.retrieval, exact)
             )
             shares += [np.isin(wanted, own).mean() for own, wanted in zip(found, best, strict=True)]
         print(
@@ -190,16 +191,45 @@ def catalogue_size(rig: Rig) -> None:
         )
 
 
+def rule_changes(rig: Rig) -> None:
+    """What one list costs at 100,000 items, each with categories and a restriction of its own."""
+    bundle, (history,) = Bundle.load(with_items(100_000)), _movielens(1)
+    recommender, random = recommender_for(bundle), np.random.default_rng(0)
+    history.attributes, item_ids = {"country": "0"}, bundle.vocabulary.names.items
+
+    def change(item_id: str) -> Change:
+        categories, countries = (random.integers(n, size=4).astype(str).tolist() for n in (200, 50))
+        return Change(
+            item_id, Item(item_id, None, categories, restrictions={"country": ["0", *countries]})
+        )
+
+    recommender.update_catalogue(map(change, item_ids))
+    numbers = count()
+
+    def after_a_restriction(histories: Sequence[History]) -> None:
+        item = Item(item_ids[next(numbers)], restrictions={"plan": [str(next(numbers))]})
+        recommender.update_catalogue([Change(item.item_id, item)])
+        recommender.recommend(histories, 20)
+
+    for title, score in {
+        "a list by itself": _lists(recommender),
+        "from a category that 2% have": _lists(recommender, Ask(20, frozenset({"7"}))),
+        "with a new restriction before it": after_a_restriction,
+    }.items():
+        print(
+            f"  {title}: {microseconds(score, [history], item_ids[:3000], 99):.0f} us", flush=True
+        )
+
+
 def cold_user(rig: Rig) -> None:
     bundle, warm = Bundle.load(with_items(10_000)), _movielens(2000)
     recommender = recommender_for(bundle, exclude_seen=False)
     item_ids = bundle.vocabulary.names.items
-    recommender.model.warm(warm)
     unit = microseconds(_lists(recommender), warm, item_ids)
     cold = _long_histories(bundle, 20, 10_000)
     for sqlite in (False, True):
         with rig.site(sqlite, kafka=False) as site:
-            store, times = Stores(Settings(**site.settings)).events, []
+            store, times = Stores(Settings(**site.settings), create=True).events, []
             for step in range(0, 10_000, 500):  # interleaved, so that no user's rows lie together
                 store.append(
                     Event(h.user_id, h.item_ids[n], EventType.CLICK, 10**12 + n)
@@ -209,7 +239,6 @@ def cold_user(rig: Rig) -> None:
             settle(site)
             with on_cores({MEASURED_CORE}):
                 for history in cold:
-                    recommender.model.cache.drop([history.user_id])
                     started = np.array([time.perf_counter(), time.process_time()])
                     recommender.recommend(store.histories([history.user_id]), 20)
                     times.append(

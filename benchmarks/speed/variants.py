@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.speed.rig import bundle_folder, cached_bundle
 from engine.config import configure
-from engine.model.encoder import Encoder
+from engine.model.graphs import new_encoder
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime.bundle import Bundle
@@ -20,10 +20,12 @@ def reopened(bundle: Bundle, **overrides: object) -> TrainedModel:
     config, names = configure(bundle.manifest.config, overrides), bundle.vocabulary.names
     network = Network(
         ItemEmbedding(torch.from_numpy(bundle.tables.search.content), config.model.width),
-        Encoder(config.model),
+        new_encoder(config.model),
         Ranker(config, len(names.attributes) + 1),
     )
-    network.load_state_dict({name: torch.from_numpy(each) for name, each in bundle.weights.items()})
+    own = network.state_dict()  # the distance terms of another window keep their first values
+    fitting = {n: torch.from_numpy(w) for n, w in bundle.weights.items() if w.shape == own[n].shape}
+    network.load_state_dict(own | fitting)
     return TrainedModel(config, bundle.manifest.facts, names, network.eval(), bundle.tables)
 
 

@@ -1,14 +1,13 @@
 """The whole worker beside a conventional one, on real Kafka."""
 
 import asyncio
-import random
 import subprocess
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import cycle, islice
 
 import numpy as np
-from msgspec.structs import replace
 
 from benchmarks.speed.rig import PINNED, Rig, aside, cpu_seconds, histories_file, peer, split
 from benchmarks.speed.traffic import Audience, Work, latencies, work_off
@@ -24,7 +23,7 @@ _SERVER_PROCESSES = """
     WHERE pid != pg_backend_pid() AND backend_type != 'autovacuum worker'
 """
 _PEER_BATCH = 16
-_PASSERS_BY = 12_000  # more than the cache has slots
+_LONE_EVENTS, _LONE_RATE = 1000, 100
 
 
 @contextmanager
@@ -65,65 +64,64 @@ def _paced(site: Site, audience: Audience, rate: float) -> str:
     return f"at {rate:,.0f} events a second: {_percentiles(latencies(site, events, rate))}"
 
 
-def _measure_peer(rig: Rig, name: str) -> Work:
+def _measure_peer(rig: Rig, name: str, paced: bool = False) -> Work:
     audience = Audience(split(name)[1])
     with conventional(rig, name) as (site, process):
         work_off(site, process, audience.next_of(audience.users[:500]))
-        work = work_off(site, process, audience.next_of(audience.users))
+        work = work_off(site, process, audience.next_of(audience.users * 2))
         print(f"  conventional: {_rates(work)}", flush=True)
-        if name == "ml-1m":
+        if paced:
             print(f"  conventional {_paced(site, audience, _LOAD * work.lists / work.seconds)}")
     return work
 
 
+def _report(site: Site, worker: Worker, title: str, events: list, theirs: Work) -> None:
+    def lookups() -> np.ndarray:
+        name = "streamrec_cache_lookups_total"
+        return np.array([worker.metric(name, cache="history", result=r) for r in ("hit", "miss")])
+
+    has_server = "database_url" in site.settings
+    backends = [pid for (pid,) in site.sql(_SERVER_PROCESSES)] if has_server else []
+    before, database = lookups(), cpu_seconds(*backends)
+    work = work_off(site, worker.process, events)
+    hits, misses = lookups() - before
+    times = work.lists / work.cpu_seconds * theirs.cpu_seconds / theirs.lists
+    server = (cpu_seconds(*backends) - database) / work.lists * 1e6
+    print(
+        f"  {'PostgreSQL' if has_server else 'SQLite'}, {title}: {_rates(work)}, {times:.1f}x; "
+        f"{hits / (hits + misses):.0%} in memory; server {server:.0f} us a list",
+        flush=True,
+    )
+
+
+def _taking_turns(site: Site, worker: Worker, audience: Audience, theirs: Work) -> None:
+    users = audience.users
+    first, rounds = f"{len(users):,} users, each for the first time", 1 + 48_000 // len(users)
+    _report(site, worker, first, audience.next_of(users), theirs)
+    _report(site, worker, f"{len(users):,} users", audience.next_of(users * rounds), theirs)
+
+
+def _lone_events(site: Site, worker: Worker, audience: Audience) -> None:
+    """Events that come so rarely that each is a batch. What an idle worker spends is left out."""
+    seconds, started = _LONE_EVENTS / _LONE_RATE, cpu_seconds(worker.process.pid)
+    time.sleep(seconds)
+    idle = cpu_seconds(worker.process.pid) - started
+    measured = latencies(site, audience.next_of(audience.users[:_LONE_EVENTS]), _LONE_RATE)
+    busy = cpu_seconds(worker.process.pid) - started - idle
+    print(
+        f"  a batch of one: {(busy - idle) / _LONE_EVENTS * 1e6:.0f} us of the worker's CPU, "
+        f"{_percentiles(measured)}; idle, {idle / seconds:.1%} of a core",
+        flush=True,
+    )
+
+
 def _measure_ours(rig: Rig, name: str, theirs: Work, sqlite: bool) -> None:
-    later = split(name)[1]
-    audience = Audience(later)
+    audience = Audience(split(name)[1])
     with rig.loaded_site(name, sqlite=sqlite) as site:
-        worker = ours(site)
-
-        def lookups() -> np.ndarray:
-            counts = (
-                worker.metric("streamrec_cache_lookups_total", cache="encoding", result=r)
-                for r in ("hit", "miss")
-            )
-            return np.array(list(counts))
-
-        def report(title: str, events: list) -> None:
-            before = lookups()
-            backends = [] if sqlite else [pid for (pid,) in site.sql(_SERVER_PROCESSES)]
-            database = cpu_seconds(*backends)
-            work = work_off(site, worker.process, events)
-            hits, misses = lookups() - before
-            times = work.lists / work.cpu_seconds * theirs.cpu_seconds / theirs.lists
-            server = (cpu_seconds(*backends) - database) / work.lists * 1e6
-            print(
-                f"  {'SQLite' if sqlite else 'PostgreSQL'}, {title}: {len(events):,} events, "
-                f"{_rates(work)}, "
-                f"{times:.1f}x; {hits / (hits + misses):.0%} hits; server {server:.0f} us a list",
-                flush=True,
-            )
-
-        users, chance = audience.users, random.Random(0)
-        if name == "ml-1m" and not sqlite:
-            report("all cold, in fresh memory", audience.next_of(users[:1000]))
-            # A worker that keeps missing has a full cache, and evicts to make room.
-            event = audience.next_of(users[:1])[0]
-            passing = [replace(event, user_id=f"passing-{n}") for n in range(_PASSERS_BY)]
-            work_off(site, worker.process, passing)
-            work_off(site, worker.process, audience.next_of(users[:1000]))
-            report("all cold", audience.next_of(users[1000:2500]))
-            report("half cold", audience.next_of(chance.sample(users[:5000], 5000)))
-            mixed = [
-                each
-                for n in range(1000)
-                for each in (users[5000 + n], *(users[(9 * n + k) % 5000] for k in range(9)))
-            ]
-            report("a tenth cold", audience.next_of(mixed))
-        work_off(site, worker.process, audience.next_of(users))
-        report("in memory", audience.next_of(users * 8))
+        _taking_turns(site, worker := ours(site), audience, theirs)
         if name == "ml-1m" and not sqlite:
             print(f"  ours {_paced(site, audience, _LOAD * theirs.lists / theirs.seconds)}")
+            _lone_events(site, worker, audience)
 
 
 def _real_order(rig: Rig, name: str) -> None:
@@ -143,7 +141,17 @@ def _real_order(rig: Rig, name: str) -> None:
 
 def workers(rig: Rig, name: str) -> None:
     with aside():
-        theirs = _measure_peer(rig, name)
+        theirs = _measure_peer(rig, name, paced=name == "ml-1m")
         for sqlite in (False, True):
             _measure_ours(rig, name, theirs, sqlite)
         _real_order(rig, name)
+
+
+def many_users(rig: Rig, copies: int = 5, runs: int = 3) -> None:
+    """Five copies of MovieLens-1M's users. Each run has the peer and a new worker of ours."""
+    audience = Audience(split("ml-1m", copies)[1])
+    with aside(), rig.loaded_site("ml-1m", copies) as site:
+        for _ in range(runs):
+            theirs = _measure_peer(rig, "ml-1m")
+            _taking_turns(site, worker := ours(site), audience, theirs)
+            worker.stop()

@@ -32,12 +32,20 @@ X86_LEVELS = {
 }
 
 
-def _choose_processor() -> None:
+def is_x86() -> bool:
+    return platform.machine() in ("x86_64", "AMD64")
+
+
+def use_processor(level: str) -> None:
+    """Takes effect only before numba has compiled anything."""
     config: Any = numba.config
-    if config.CPU_NAME is None and platform.machine() in ("x86_64", "AMD64"):
+    config.CPU_NAME, config.CPU_FEATURES = level, ""
+
+
+def _choose_processor() -> None:
+    if getattr(numba.config, "CPU_NAME", None) is None and is_x86():
         features = llvmlite.binding.get_host_cpu_features()
-        levels = (name for name, needs in X86_LEVELS.items() if all(map(features.get, needs)))
-        config.CPU_NAME, config.CPU_FEATURES = next(levels), ""
+        use_processor(next(n for n, needs in X86_LEVELS.items() if all(map(features.get, needs))))
 
 
 _choose_processor()
