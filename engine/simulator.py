@@ -3,7 +3,7 @@
 A listener has a taste in genres, and a few favourite artists whom they return to only now and
 then, so that only a long history reveals them. A session mostly follows one artist's tracks. Some
 tracks are shown and ignored; the others are clicked, and then perhaps played, favourited or
-disliked.
+disliked. Listeners may also replay stretches of their own past, and flock to new releases.
 """
 
 from dataclasses import dataclass
@@ -30,6 +30,7 @@ _TRACKS_PER_ARTIST = 10
 _FAVOURITE_ARTISTS = 3
 _START_MS = 1_735_689_600_000
 _MEAN_SESSION = 6
+_NOT_REPLAYING = -1
 _SPAN_MS = 90 * 24 * 3600 * 1000
 
 
@@ -40,6 +41,8 @@ class Population:
     steps: int = 40  # tracks taken by each user
     impressions: bool = True
     loyalty: float = 0.3  # the share of sessions that go to a favourite artist
+    routines: float = 0.0  # the share of sessions that replay the listener's own past, in order
+    launches: float = 0.0  # the share of choices that go to a track released mid-stream
     seed: int = 0
 
 
@@ -64,6 +67,14 @@ class _World:
         self.everyone = np.arange(users)
         self.times = _START_MS + random.integers(0, _SPAN_MS // 10, users)
         self.frames: list[pl.DataFrame] = []
+        self.past: list[Ints] = []  # everyone's track at each step
+        self.replayed = np.full(users, _NOT_REPLAYING)  # the step of their past that each is at
+        # Each artist's last track comes out in the log's last third, or after its end.
+        late = np.arange(
+            _TRACKS_PER_ARTIST - 1, items if population.launches else 0, _TRACKS_PER_ARTIST
+        )
+        self.late_tracks = late
+        self.releases_ms = _START_MS + np.linspace(0.65, 1.5, len(late)) * _SPAN_MS
 
     def run(self) -> Log:
         population, random = self.population, self.random
@@ -72,12 +83,18 @@ class _World:
         for _ in range(population.steps):
             if population.impressions:
                 self._offer_something_else()
+            tracks = self._on_offer(tracks)
             self._listen(tracks)
+            self.past.append(tracks)
             new_session = self._chance(1 / _MEAN_SESSION)
             self.times += np.where(
                 new_session, random.exponential(pause_ms, len(tracks)), 0
             ).astype(int)
             tracks = self._next_tracks(tracks, new_session)
+            if population.routines:
+                tracks = self._with_routines(tracks, new_session)
+            if population.launches:
+                tracks = self._with_launches(tracks)
         events = pl.concat(self.frames).sort("timestamp", maintain_order=True)
         events = events.with_columns(
             user_id=pl.format("u{}", "user_id"), item_id=pl.format("t{}", "item_id")
@@ -101,8 +118,31 @@ class _World:
         stays = ~new_session & self._chance(0.6)
         return np.where(stays, along % self.population.items, self._track_of(artists))
 
+    def _with_routines(self, tracks: Ints, new_session: Flags) -> Ints:
+        starts = self.random.integers(0, len(self.past), len(tracks))
+        starts[~self._chance(self.population.routines)] = _NOT_REPLAYING
+        goes_on = np.where(self.replayed == _NOT_REPLAYING, _NOT_REPLAYING, self.replayed + 1)
+        self.replayed = np.where(new_session, starts, goes_on)
+        own = np.array(self.past)[self.replayed, self.everyone]
+        return np.where(self.replayed == _NOT_REPLAYING, tracks, own)
+
+    def _with_launches(self, tracks: Ints) -> Ints:
+        released = np.searchsorted(self.releases_ms, self.times)
+        latest = released - self.random.geometric(0.6, len(tracks))
+        flocks = self._chance(self.population.launches) & (latest >= 0)
+        return np.where(flocks, self.late_tracks[latest.clip(0)], tracks)
+
+    def _on_offer(self, tracks: Ints) -> Ints:
+        """Replaces a track that is not out yet with the one before it."""
+        if not self.population.launches:
+            return tracks
+        is_late = np.isin(tracks, self.late_tracks)
+        release_ms = self.releases_ms[np.where(is_late, tracks // _TRACKS_PER_ARTIST, 0)]
+        on_offer: Ints = tracks - (is_late & (self.times < release_ms))
+        return on_offer
+
     def _offer_something_else(self) -> None:
-        tracks = self.random.integers(0, self.population.items, len(self.everyone))
+        tracks = self._on_offer(self.random.integers(0, self.population.items, len(self.everyone)))
         clicked = self._chance(_sigmoid(self._liking(tracks) - 3))
         self._emit(EventType.IMPRESSION, tracks, ~clicked)
         self.times += 2000

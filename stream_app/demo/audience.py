@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -12,10 +12,10 @@ from aiokafka import AIOKafkaConsumer
 from engine.rules.catalogue import LiveCatalogue
 from engine.rules.policy import Ask
 from engine.search.trending import Trending
+from engine.search.trending_sample import trending_sample
 from engine.serving.fallback import permitted
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
-from schemas.fields import wall_clock_ms
 from schemas.recommendation import Recommendation
 from stream_app.demo.script import Move
 from stream_app.kafka.publisher import Publisher
@@ -36,6 +36,9 @@ class Results:
     judged: int = 0
     hits: int = 0
     trending_hits: int = 0
+    # Of the moves back to the user's own items, and of those to items that training never saw.
+    moves: Counter[str] = field(default_factory=Counter)
+    moves_found: Counter[str] = field(default_factory=Counter)
 
 
 class Audience:
@@ -46,9 +49,11 @@ class Audience:
         topic: str,
         consumer: AIOKafkaConsumer,
         check_worker: Callable[[], None],
+        trained_items: Set[str],
     ) -> None:
         self._stores, self._publisher, self._topic = stores, publisher, topic
         self._consumer, self._check_worker = consumer, check_worker
+        self._trained_items = trained_items
         self.lists: dict[str, Recommendation] = {}
         self.results = Results()
 
@@ -71,7 +76,7 @@ class Audience:
 
     def _judge(self, wave: Sequence[Move], exclude_seen: bool) -> None:
         """Against the list published before the move, and against trending at the same moment."""
-        trending = Trending(*self._stores.events.latest_engagement(wall_clock_ms()))
+        trending = Trending(*trending_sample(self._stores.events.latest_interactions))
         histories = self._stores.events.histories([move[0].user_id for move in wave])
         for move, history in zip(wave, histories, strict=True):
             taken = next(event for event in move if event.type is not EventType.IMPRESSION)
@@ -82,7 +87,13 @@ class Audience:
                 permitted(trending, history, LiveCatalogue(), exclude_seen, Ask(TOP)), TOP
             )
             self.results.judged += 1
-            self.results.hits += any(item.item_id == taken.item_id for item in ours)
+            self.results.hits += (is_hit := any(item.item_id == taken.item_id for item in ours))
+            for kind, applies in {
+                "repeats": taken.item_id in history.seen_items(),
+                "new items": taken.item_id not in self._trained_items,
+            }.items():
+                self.results.moves[kind] += applies
+                self.results.moves_found[kind] += applies and is_hit
             self.results.trending_hits += any(item.item_id == taken.item_id for item in popular)
 
     async def _exchange(self, events: Sequence[Event], wanted: dict[str, int]) -> list[float]:

@@ -43,6 +43,11 @@ def summary(results: Results) -> RenderableType:
     return Group(
         f"Hit rate@{TOP}: {results.hits / judged:.1%}, against "
         f"{results.trending_hits / judged:.1%} for trending, over {results.judged:,} next items",
+        *(
+            f"             {results.moves_found[kind] / moves:.1%} of {moves:,} {kind}"
+            for kind, moves in results.moves.items()
+            if moves
+        ),
         f"Lists:       {versions}",
         f"Throughput:  {results.events / results.busy_seconds:,.0f} events and "
         f"{lists / results.busy_seconds:,.0f} lists a second, one burst at a time",

@@ -68,6 +68,7 @@ async def _stream(
     topics = Topics.of(settings)
     titles = {item.item_id: item.title for item in script.items if item.title}
     exclude_seen = stores.registry.version(second).manifest.facts.exclude_seen
+    trained = {event.item_id for event in script.past}
     waves = list(islice(script.waves(), _MAX_WAVES))
     halfway = sum(map(len, waves)) / 2
     swap: asyncio.Task[Plan] | None = None
@@ -78,7 +79,7 @@ async def _stream(
     async with AsyncExitStack() as stack:
         publisher = await stack.enter_async_context(Publisher.open(settings))
         consumer = await stack.enter_async_context(open_consumer(settings, topics.recommendations))
-        audience = Audience(stores, publisher, topics.events[0], consumer, worker.check)
+        audience = Audience(stores, publisher, topics.events[0], consumer, worker.check, trained)
         live = stack.enter_context(Live(console=out, transient=True))
         next_panel = 0.0
         for number, wave in enumerate(waves):
