@@ -19,6 +19,7 @@ class Exactly(NamedTuple):
 
 
 FlagVector = Annotated[Flags, Exactly(np.bool_, 1)]
+FlagMatrix = Annotated[Flags, Exactly(np.bool_, 2)]
 ByteVector = Annotated[Ints, Exactly(np.uint8, 1)]
 ByteMatrix = Annotated[Ints, Exactly(np.uint8, 2)]
 ByteCube = Annotated[Ints, Exactly(np.uint8, 3)]
@@ -28,6 +29,8 @@ IntMatrix = Annotated[Ints, Exactly(np.int32, 2)]
 IntCube = Annotated[Ints, Exactly(np.int32, 3)]
 LongVector = Annotated[Ints, Exactly(np.int64, 1)]
 LongMatrix = Annotated[Ints, Exactly(np.int64, 2)]
+DoubleVector = Annotated[Floats, Exactly(np.float64, 1)]
+DoubleMatrix = Annotated[Floats, Exactly(np.float64, 2)]
 FloatVector = Annotated[Floats, Exactly(np.float32, 1)]
 FloatMatrix = Annotated[Floats, Exactly(np.float32, 2)]
 FloatCube = Annotated[Floats, Exactly(np.float32, 3)]

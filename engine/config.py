@@ -97,7 +97,9 @@ class ModelConfig(Section, frozen=True):
 
 class RetrievalConfig(Section, frozen=True):
     candidates: Annotated[int, Meta(ge=1, le=1000)] = 40
-    counted: Annotated[int, Meta(ge=0)] = 8
+    # With a number, so many come from counted transitions, and the others from the encoder.
+    counted: Annotated[int, Meta(ge=0)] | None = None
+    live_counts: bool = True
     exact_up_to: Annotated[int, Meta(ge=0)] = 20_000
 
     def uses_index(self, items: int) -> bool:
@@ -113,6 +115,7 @@ class GsuConfig(Section, frozen=True):
 class RankerConfig(Section, frozen=True):
     width: Annotated[int, Meta(ge=4, le=256)] = 32
     heads: Annotated[int, Meta(ge=1, le=8)] = 2
+    layers: Annotated[int, Meta(ge=1, le=2)] = 2
     max_epochs: Count = 8
     max_examples: Count = 60_000
 

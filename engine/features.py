@@ -38,6 +38,9 @@ class Layout(msgspec.Struct, frozen=True):
         own = [n for n, name in enumerate(self.signals) if name.startswith(f"{source}.")]
         return slice(own[0], own[-1] + 1)
 
+    def signal_columns(self, source: str, *names: str) -> list[int]:
+        return [self.signals.index(f"{source}.{name}") for name in names]
+
 
 LAYOUT = Layout(
     token_features={"types": 4, "gaps": 32},
@@ -55,6 +58,18 @@ LAYOUT = Layout(
         *("transitions.next after earlier", "transitions.near earlier"),
         "transitions.sources",
         *("content.lift", "content.best", "content.recent", "content.latest"),
+        *("own steps.next", "own steps.share", "own steps.last time", "own steps.minutes ago"),
+        *("own steps.same two", "own steps.soon after", "own steps.before"),
+        *("own steps.after previous", "own steps.visits"),
+        *("own items.taken", "own items.is current", "own items.events ago"),
+        *("own items.minutes ago", "own items.lately", "own items.liked"),
+        *("own items.gap before", "own items.gap after", "own items.span"),
+        *("own items.repeat rate", "own items.gap"),
+        *("live.minutes share", "live.hour share", "live.day share", "live.hour count"),
+        *("live.minutes step share", "live.hour step share", "live.steps from latest"),
+        *("live.lately after latest", "live.after latest", "live.second after latest"),
+        *("live.lately after previous", "live.after previous", "live.second after previous"),
+        *("support.interactions", "support.untrained", "support.of current", "support.lately"),
     ),
 )
 

@@ -1,6 +1,5 @@
 import math
 import sys
-import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 
@@ -32,18 +31,13 @@ def content_labels(
     return length + by + [f"category:{category}" for category in dict.fromkeys(categories)]
 
 
-class _Keys(dict[str, int]):
-    def __missing__(self, item_id: str) -> int:
-        return -1 - (zlib.crc32(item_id.encode()) >> 1)
-
-
 class Vocabulary:
     def __init__(self, names: Names) -> None:
         # Histories and the catalogue then share these strings, and a lookup compares no text.
         names.items[:] = map(sys.intern, names.items)
         self.names = names
         self.item_ids = np.array(["", *names.items], object)
-        self._items = _Keys((item_id, index) for index, item_id in enumerate(names.items, 1))
+        self._items = {item_id: index for index, item_id in enumerate(names.items, 1)}
         self._labels = {label: index for index, label in enumerate(names.labels, 1)}
         self._attributes = {pair: index for index, pair in enumerate(names.attributes, 1)}
 
@@ -52,10 +46,6 @@ class Vocabulary:
 
     def items(self, item_ids: Sequence[str]) -> Ints:
         return np.fromiter(map(self._items.get, item_ids, repeat(UNKNOWN)), np.int32, len(item_ids))
-
-    def keys(self, item_ids: Sequence[str]) -> Ints:
-        """Like `items`, but an unknown one gets a negative number of its own."""
-        return np.fromiter(map(self._items.__getitem__, item_ids), np.int32, len(item_ids))
 
     def labels(self, names: Iterable[str]) -> list[int]:
         """Of those that are known."""

@@ -11,6 +11,8 @@ import stream_app  # noqa: F401  It sets the environment that our libraries read
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from tests.support import servers
+from tests.support.models import bundle_of, small_config
+from tests.support.news import News
 from tests.support.site import Site, new_database
 from tests.support.trained import Trained
 
@@ -94,3 +96,12 @@ def cluster(tmp_path, kafka, postgres_url):
 @pytest.fixture(scope="session")
 def trained(tmp_path_factory):
     return Trained(tmp_path_factory.mktemp("trained"))
+
+
+@pytest.fixture(scope="session")
+def news(tmp_path_factory):
+    """A news site with a model that reads live counts."""
+    site, config = News(), small_config(training__max_epochs=1, retrieval__live_counts=True)
+    site.folder = tmp_path_factory.mktemp("news")
+    site.bundle = bundle_of(site.log(), config, site.folder)
+    return site

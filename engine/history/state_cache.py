@@ -12,19 +12,19 @@ import numpy as np
 from engine import features as f
 from engine.arrays import Flags, Ints, LongVector
 from engine.history.history import History
+from engine.history.item_numbers import ItemNumbers
 from engine.history.states import BLOCK_BYTES, HEADER, States, blocks_for, place
 from engine.history.tokens import absorb
 from engine.loops import loop
-from engine.vocabulary import Vocabulary
 
-_HEADERS_SHARE = 0.08  # of the budget
+_HEADERS_SHARE = 0.05  # of the budget
 _MISSING = -1
 _FIRST_TICKETS = count(1 << 44, 1 << 44)  # so that no cache takes another's ticket for its own
 
 
 class StateCache:
-    def __init__(self, vocabulary: Vocabulary, budget_bytes: int) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, numbers: ItemNumbers, budget_bytes: int) -> None:
+        self._numbers, self._vocabulary = numbers, numbers.vocabulary
         self._slots = 1 + int(_HEADERS_SHARE * budget_bytes) // HEADER.itemsize
         self._blocks = int((1 - _HEADERS_SHARE) * budget_bytes) // BLOCK_BYTES
         self._pool = States.pool(self._slots, self._blocks)
@@ -52,8 +52,8 @@ class StateCache:
             packed += history.packed[size * known :]
         new = lengths - absorbed
         ends = np.cumsum(new)
-        keys = self._vocabulary.keys(item_ids)
-        absorb(states, ends - new, ends, keys, np.frombuffer(packed, f.EVENT))
+        items = self._numbers.assign(item_ids)
+        absorb(states, ends - new, ends, items, np.frombuffer(packed, f.EVENT))
         return states
 
     def _admit(

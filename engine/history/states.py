@@ -10,9 +10,10 @@ from engine.loops import compiled, loop
 
 TOKEN = np.dtype(
     [
-        ("key", np.int32),  # the item's index or, if the model does not know it, a negative hash
+        ("item", np.int32),  # as `ItemNumbers` has it
         ("minute", np.int32),
         ("repeats", np.uint16),  # how often the user has moved to the item so far
+        ("earlier", np.uint16),  # how many tokens before this one had the item last, or 0
         ("is_barred", np.bool_),  # whether they have disliked it
         ("features", np.uint8, (len(f.LAYOUT.token_features),)),
     ]
@@ -38,6 +39,7 @@ Events = Annotated[Array, Exactly(f.EVENT, 1)]
 # Room for tokens comes in blocks, each with its share of the set of the user's items.
 BLOCK_TOKENS, _BLOCK_ENTRIES, _BLOCK_FILTER_BYTES = 8, 12, 32
 BLOCK_BYTES = BLOCK_TOKENS * TOKEN.itemsize + 4 * _BLOCK_ENTRIES + _BLOCK_FILTER_BYTES
+_LONGEST_RUN = 16  # tokens of one item that a search for another goes through
 
 
 class States(NamedTuple):
@@ -91,6 +93,11 @@ class States(NamedTuple):
     def counts(self) -> Floats:
         return self.column("counts")
 
+    def current_items(self) -> Ints:
+        """Takes users who each have a token."""
+        items: Ints = self.tokens["item"][self.column("start") + self.lengths - 1]
+        return items
+
     def tokens_of(self, user: int) -> Array:
         header = self.headers[self.slots[user]]
         return self.tokens[header["start"] :][: header["length"]]
@@ -122,7 +129,32 @@ def state_of(states: States, user: int) -> State:
 
 @compiled
 def item_of(tokens: Tokens, token: int) -> int:
-    return int(max(tokens[token]["key"], f.UNKNOWN))
+    return int(tokens[token]["item"])
+
+
+@compiled
+def earlier_token(tokens: Tokens, token: int) -> int:
+    """Returns the last token before this one with the same item, or -1."""
+    distance = int(tokens[token]["earlier"])
+    return token - distance if distance else -1
+
+
+@compiled
+def previous_move(tokens: Tokens, token: int) -> int:
+    """Returns the last token before this one with another item, or -1."""
+    for before in range(token - 1, max(-1, token - 1 - _LONGEST_RUN), -1):
+        if tokens[before]["item"] != tokens[token]["item"]:
+            return before
+    return -1
+
+
+@compiled
+def next_move(tokens: Tokens, token: int) -> int:
+    """Returns the first token after this one with another item, or -1."""
+    for after in range(token + 1, min(len(tokens), token + 1 + _LONGEST_RUN)):
+        if tokens[after]["item"] != tokens[token]["item"]:
+            return after
+    return -1
 
 
 @compiled

@@ -20,7 +20,7 @@ _SHOWN_COUNT_OF_TYPE = np.array(
 )
 _IMPRESSIONS, _INTERACTIONS = _COUNT["impression"], _COUNT["interactions"]
 _WATCHES, _LOG_WATCH_SECONDS = _COUNT["watches"], _COUNT["log watch seconds"]
-_MOST_REPEATS = 2**16 - 1
+_MOST_REPEATS = _FARTHEST_EARLIER = 2**16 - 1
 _QUARTER_SECOND_MS = 250
 
 
@@ -37,14 +37,14 @@ def gap_in(bucket: int) -> int:
 
 @loop
 def absorb(
-    states: States, starts: LongVector, ends: LongVector, keys: IntVector, events: Events
+    states: States, starts: LongVector, ends: LongVector, items: IntVector, events: Events
 ) -> None:
-    """Appends to each state its own range of the events, whose items `Vocabulary.keys` gives.
+    """Appends to each state its own range of the events, which are of the given items.
 
     An event costs the same at any length.
     """
-    if not len(states.slots) == len(starts) == len(ends) or len(keys) != len(events):
-        raise IndexError("each user needs one range, and each event one key")
+    if not len(states.slots) == len(starts) == len(ends) or len(items) != len(events):
+        raise IndexError("each user needs one range, and each event one item")
     for user in range(len(states.slots)):
         if not 0 <= starts[user] <= ends[user] <= len(events):
             raise IndexError("a user's range lies outside the events")
@@ -52,11 +52,11 @@ def absorb(
         _, entries, bits = state_of(states, user)
         state = State(states.tokens[header["start"] :][: header["capacity"]], entries, bits)
         for event in range(starts[user], ends[user]):
-            _absorb_event(header, state, keys[event], events[event])
+            _absorb_event(header, state, items[event], events[event])
 
 
 @compiled
-def _absorb_event(header: np.void, state: State, key: int, event: np.void) -> None:
+def _absorb_event(header: np.void, state: State, item: int, event: np.void) -> None:
     """`state` has the room for tokens, not only those so far."""
     counts, length, kind, time = header["counts"], header["length"], event["type"], event["time"]
     if kind > f.IMPRESSION:
@@ -67,7 +67,7 @@ def _absorb_event(header: np.void, state: State, key: int, event: np.void) -> No
     counts[_COUNT_OF_TYPE[kind]] += 1
     if kind == f.IMPRESSION:
         return
-    moves_on = length == 0 or item_of(state.tokens, length - 1) != max(key, f.UNKNOWN)
+    moves_on = length == 0 or item_of(state.tokens, length - 1) != item
     counts[_INTERACTIONS] += moves_on
     if counts[_IMPRESSIONS] and _SHOWN_COUNT_OF_TYPE[kind] != _NOT_COUNTED:
         counts[_SHOWN_COUNT_OF_TYPE[kind]] += 1
@@ -76,27 +76,33 @@ def _absorb_event(header: np.void, state: State, key: int, event: np.void) -> No
         counts[_LOG_WATCH_SECONDS] += math.log1p(event["watch_ms"] / 1000)
 
     token = state.tokens[length]
-    token["key"], token["minute"] = key, time // 60_000
+    token["item"], token["minute"] = item, time // 60_000
     token["features"][f.TOKEN_TYPE - 1] = kind
     token["features"][f.TOKEN_GAP - 1] = _gap_bucket(time - header["last_time"]) if length else 0
-    token["repeats"], token["is_barred"] = moves_on, kind == f.DISLIKE
-    earlier = item_set.note(state, key, length) if key != f.UNKNOWN else item_set.ABSENT
+    token["repeats"], token["earlier"], token["is_barred"] = moves_on, 0, kind == f.DISLIKE
+    earlier = item_set.note(state, item, length) if item != f.UNKNOWN else item_set.ABSENT
     if earlier != item_set.ABSENT:
         token["repeats"] = min(_MOST_REPEATS, state.tokens[earlier]["repeats"] + moves_on)
+        token["earlier"] = length - earlier if length - earlier <= _FARTHEST_EARLIER else 0
         token["is_barred"] |= state.tokens[earlier]["is_barred"]
     header["last_time"], header["length"] = time, length + 1
 
 
-def latest_tokens(states: States, count: int) -> tuple[Ints, Ints]:
-    """Returns the encoder's tokens and their positions. Padding comes first, below position 0."""
+def latest_tokens(states: States, count: int, input_items: Ints) -> tuple[Ints, Ints]:
+    """Returns the encoder's tokens and their positions. Padding comes first, below position 0.
+
+    `input_items` has for each item the one that the encoder is shown in its place.
+    """
     tokens = np.empty((states.users, count, f.TOKEN_COLUMNS), np.int32)
     positions = np.empty((states.users, count), np.int32)
-    _copy_latest(states, tokens, positions)
+    _copy_latest(states, input_items, tokens, positions)
     return tokens, positions
 
 
 @loop
-def _copy_latest(states: States, chosen: IntCube, positions: IntMatrix) -> None:
+def _copy_latest(
+    states: States, input_items: IntVector, chosen: IntCube, positions: IntMatrix
+) -> None:
     for user in range(len(states.slots)):
         tokens, count = state_of(states, user).tokens, positions.shape[1]
         padding = max(0, count - len(tokens))
@@ -105,7 +111,7 @@ def _copy_latest(states: States, chosen: IntCube, positions: IntMatrix) -> None:
             positions[user, place] = len(tokens) - count + place
         latest, own = tokens[len(tokens) - count + padding :], chosen[user, padding:]
         for token in range(len(latest)):
-            own[token, f.TOKEN_ITEM] = item_of(latest, token)
+            own[token, f.TOKEN_ITEM] = input_items[np.uint32(item_of(latest, token))]
             for column in range(1, f.TOKEN_COLUMNS):
                 own[token, column] = feature_of(latest, token, column)
 
@@ -126,8 +132,8 @@ def _index_tokens(states: States) -> None:
     for user in range(len(states.slots)):
         state = state_of(states, user)
         for token in range(len(state.tokens)):
-            if state.tokens[token]["key"] != f.UNKNOWN:
-                item_set.note(state, state.tokens[token]["key"], token)
+            if state.tokens[token]["item"] != f.UNKNOWN:
+                item_set.note(state, state.tokens[token]["item"], token)
 
 
 def bar_latest(states: States) -> None:

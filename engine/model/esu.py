@@ -12,9 +12,9 @@ class ExactSearchUnit(nn.Module):
     so nothing is projected per event.
     """
 
-    def __init__(self, config: RankerConfig) -> None:
+    def __init__(self, config: RankerConfig, events: int) -> None:
         super().__init__()
-        self.heads, self.width = config.heads, config.width
+        self.heads, self.width, self.events = config.heads, config.width, events
         self.query = nn.Linear(config.width, config.heads * config.width)
         self.similarity_weight = nn.Parameter(torch.linspace(4, 0, config.heads).unsqueeze(1))
         self.context_parts = nn.ParameterList(
@@ -27,12 +27,15 @@ class ExactSearchUnit(nn.Module):
         """From `events` [batch, candidates, events, width]: the result [batch, candidates,
         heads x width] and the weights [batch, candidates, heads, events]."""
         events = events + nn.functional.embedding(contexts, self._context_table())
-        queries = self.query(candidates).view(candidates.size(0), -1, self.heads, self.width)
-        logits = (
-            queries @ events.transpose(2, 3) + self.similarity_weight * similarities[:, :, None]
-        )
-        weights = torch.softmax(logits, -1)
-        return (weights @ events).flatten(2), weights
+        events, count = events.flatten(0, 1), self.events
+        queries = self.query(candidates.flatten(0, 1)).view(-1, self.heads, self.width)
+        # As a product, since a broadcast over so short an axis is slow on a CPU.
+        each_head = torch.eye(count, device=events.device).unsqueeze(1) * self.similarity_weight
+        by_similarity = similarities.flatten(0, 1) @ each_head.flatten(1)
+        logits = queries @ events.transpose(1, 2) + by_similarity.view(-1, self.heads, count)
+        weights, users = torch.softmax(logits, -1), candidates.size(0)
+        attended = (weights @ events).view(users, -1, self.heads * self.width)
+        return attended, weights.view(users, -1, self.heads, count)
 
     def _context_table(self) -> Tensor:
         """A row for each combination of the parts, after a first one for "no event"."""

@@ -9,8 +9,9 @@ from engine.config import ModelConfig
 from engine.features import LAYOUT, Layout
 from engine.model.encoder import Encoder
 from engine.model.input_attention import InputAttentionEncoder
-from engine.model.ranker import Matches, Ranker, to_scores
+from engine.model.ranker import Ranker, to_scores
 from engine.model.self_attention import SelfAttentionEncoder
+from engine.model.sequence_tower import Matches
 
 
 def new_encoder(

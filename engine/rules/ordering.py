@@ -6,12 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.arrays import (
+    FlagMatrix,
+    Flags,
+    FlagVector,
     FloatMatrix,
     Floats,
     FloatVector,
     IntMatrix,
     Ints,
-    IntVector,
     LongMatrix,
     LongVector,
 )
@@ -46,7 +48,7 @@ def arrange(
     item_vectors: Floats,
     centre: Floats,
     policy: Policy,
-    first_new: int,
+    is_new: Flags,
     seeds: Ints,
     k: int,
 ) -> Arrangement:
@@ -62,7 +64,7 @@ def arrange(
     )
     discount, share = _FULL_DISCOUNT * policy.diversity, float(policy.exploration)
     _arrange(
-        candidates, logs, item_vectors, centre, discount, first_new, share, seeds, scratch, arranged
+        candidates, logs, item_vectors, centre, discount, is_new, share, seeds, scratch, arranged
     )
     return arranged
 
@@ -85,13 +87,21 @@ def _direction(vector: FloatVector, centre: FloatVector, direction: FloatVector)
 
 
 @compiled
-def _best(values: FloatVector, candidates: IntVector, at_least: int) -> int:
-    """Returns the column of the highest value among the candidates from a row on, or -1."""
+def _best(values: FloatVector) -> int:
+    """Returns the column of the highest value, or -1 if no candidate is left."""
     best, top = -1, np.float32(-np.inf)
     for column in range(len(values)):
-        is_better = (values[column] > top) & (candidates[column] >= at_least)
-        best = column if is_better else best
-        top = values[column] if is_better else top
+        best = column if values[column] > top else best
+        top = max(top, values[column])
+    return best
+
+
+@compiled
+def _best_new(values: FloatVector, is_new: FlagVector) -> int:
+    best, top = -1, np.float32(-np.inf)
+    for column in range(len(values)):
+        if is_new[column] and values[column] > top:
+            best, top = column, values[column]
     return best
 
 
@@ -102,7 +112,7 @@ def _arrange(
     item_vectors: FloatMatrix,
     centre: FloatVector,
     discount: float,
-    first_new: int,
+    is_new: FlagMatrix,
     exploration: float,
     seeds: LongVector,
     scratch: _Scratch,
@@ -120,7 +130,7 @@ def _arrange(
                 _direction(item_vectors[own[column]], centre, directions[column])
         owed = (seeds[user] & 0xFFFF) / 0x10000  # places, to new items
         for place in range(len(order)):
-            best = _best(values, own, 0)
+            best = _best(values)
             while best >= 0 and discount and compared[best] < place:
                 before = values[best]
                 for above in range(compared[best], place):
@@ -128,14 +138,14 @@ def _arrange(
                     values[best] = min(values[best], logs[user, best] - discount * cosine)
                 compared[best] = place
                 if values[best] < before:
-                    best = _best(values, own, 0)
+                    best = _best(values)
             if best < 0:
                 break
             arranged.logs[user, place], owed = values[best], owed + exploration
-            new = _best(values, own, first_new) if place and owed >= 1 else -1
+            new = _best_new(values, is_new[user]) if place and owed >= 1 else -1
             if new >= 0:
                 best = new  # with the score of the item that it goes before
-            owed -= own[best] >= first_new
+            owed -= is_new[user, best]
             order[place], values[best], arranged.lengths[user] = best, -np.inf, place + 1
 
 

@@ -29,6 +29,7 @@ class Blend:
 class Policy:
     blend: Blend = field(default_factory=Blend)
     exclude_seen: bool | None = None  # None leaves it to what training measured
+    exclude_current: bool = True
     diversity: float = 0.0
     exploration: float = 0.0  # the share of the places that go to new items
     max_per_creator: int | None = None

@@ -13,6 +13,7 @@ from engine.features import Layout
 from engine.runtime import format_1
 from engine.runtime.tables import Tables
 from engine.search.index import ItemIndex
+from engine.search.mixture import Source, fixed_turns
 from engine.vocabulary import Names, Vocabulary
 from schemas.errors import StreamrecError
 from schemas.recommendation import ScoresGiven
@@ -43,6 +44,8 @@ class Facts(msgspec.Struct):
     tasks: list[str]
     metrics: dict[str, float]
     requested: Config  # before the data chose what it left open
+    sources: list[tuple[Source, int]] = []  # the turns in which they give candidates
+    live_counts: bool = False
 
 
 class Manifest(msgspec.Struct):
@@ -77,10 +80,10 @@ class Bundle:
     @classmethod
     def load(cls, folder: Path) -> "Bundle":
         manifest = verified_manifest(folder)
-        config = manifest.config
+        config, is_old = manifest.config, manifest.format_version == 1
         indexed = config.retrieval.uses_index(manifest.facts.items)
         arrays, probes = load_file(folder / TABLES), load_file(folder / PROBES)
-        tables = Tables.of(arrays)
+        tables = Tables.of(format_1.upgraded_tables(arrays) if is_old else arrays)
         return cls(
             manifest,
             Vocabulary(msgspec.json.decode((folder / VOCABULARY).read_bytes(), type=Names)),
@@ -88,7 +91,7 @@ class Bundle:
             arrays.get("input_vectors", tables.rank.item_vectors),
             {graph: (folder / file).read_bytes() for graph, file in manifest.graph_files.items()},
             load_file(folder / WEIGHTS),
-            format_1.upgraded_probes(probes) if manifest.format_version == 1 else probes,
+            format_1.upgraded_probes(probes) if is_old else probes,
             load_index(folder, tables) if indexed else None,
         )
 
@@ -117,7 +120,9 @@ def read_manifest(text: bytes | str) -> Manifest:
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise BundleError(f"the bundle's {MANIFEST} is damaged: {error}") from None
     if version == 1:
+        manifest.config = format_1.upgraded_config(manifest.config)
         manifest.facts.requested = format_1.upgraded_request(manifest.facts.requested)
+        manifest.facts.sources = fixed_turns(manifest.config.retrieval)
     return manifest
 
 

@@ -1,5 +1,6 @@
 """How a bundle of the first format is read. Its graph for a cached step is no longer used."""
 
+import numpy as np
 from msgspec.structs import replace
 
 from engine.arrays import Array
@@ -7,6 +8,7 @@ from engine.config import Config
 from engine.features import Layout
 
 ENCODE_GRAPH = "prefill.onnx"  # it reads `item_vectors`, and has a second output for the cache
+_DEFAULT_COUNTED = 8
 
 LAYOUT = Layout(
     token_features={"types": 4, "gaps": 32},
@@ -50,9 +52,24 @@ def upgraded_probes(probes: dict[str, Array]) -> dict[str, Array]:
     return probes | earlier | {"vectors": probes["prefilled_vectors"]}
 
 
+def upgraded_tables(arrays: dict[str, Array]) -> dict[str, Array]:
+    """No source of such a model reads a label's items, and all its items count as trained."""
+    return arrays | {
+        "label_items": np.zeros((len(arrays["label_shares"]), 1), np.int32),
+        "recent_support": np.ones(len(arrays["item_vectors"]), np.float32),
+        "support": np.ones(len(arrays["item_vectors"]), np.float32),
+    }
+
+
+def upgraded_config(config: Config) -> Config:
+    return replace(config, ranker=replace(config.ranker, layers=1))
+
+
 def upgraded_request(requested: Config) -> Config:
-    """A trainer that inherits the old default encoder goes on with today's, which is far faster."""
-    model = requested.model
+    """A trainer that inherits the old defaults goes on with today's encoder and sources."""
+    model, retrieval = requested.model, requested.retrieval
     if model.attention == "sliding" and model.is_sliding:
-        return replace(requested, model=replace(model, attention="inputs"))
-    return requested
+        model = replace(model, attention="inputs")
+    if retrieval.counted == _DEFAULT_COUNTED:
+        retrieval = replace(retrieval, counted=None)
+    return replace(requested, model=model, retrieval=retrieval)

@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
-from engine.arrays import Array, Floats
+import numpy as np
+
+from engine.arrays import Array, Floats, Ints
+from engine.features import UNKNOWN
 from engine.search.tables import SearchTables
 
 
@@ -30,3 +33,11 @@ class Tables(NamedTuple):
 
     def arrays(self) -> dict[str, Array]:
         return self.search._asdict() | self.rank._asdict() | {"label_profiles": self.label_profiles}
+
+
+def content_profiles(label_profiles: Floats, labels: Ints) -> Floats:
+    """Describes items by their labels alone: the mean item, moved towards those that share them."""
+    present = (labels != UNKNOWN)[..., None]
+    moves = (label_profiles[labels] * present).sum(1)
+    profiles: Floats = label_profiles[0] + moves / np.sqrt(np.maximum(present.sum(1), 1))
+    return profiles

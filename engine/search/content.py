@@ -6,6 +6,7 @@ from engine import features as f
 from engine.arrays import FloatCube, FloatMatrix, Floats, FloatVector, IntMatrix, Ints
 from engine.history.states import States, Tokens, feature_of, item_of, state_of
 from engine.loops import compiled, loop
+from engine.rules.permits import Permits, may_recommend
 
 COLUMNS = f.LAYOUT.signals_of("content")
 _LIFT, _BEST, _RECENT, _LATEST = (
@@ -34,6 +35,35 @@ class ContentMatch:
         _compare(states, self._content, self._shares, self._seen, candidates, ratios, scales)
         signals: Floats = np.log(ratios) * scales
         return signals
+
+
+@compiled
+def rarest_label(tokens: Tokens, content: IntMatrix, shares: FloatVector) -> int:
+    """Returns the current item's most telling label, or `UNKNOWN` if it has none."""
+    rarest = f.UNKNOWN
+    for place in range(content.shape[1] if len(tokens) else 0):
+        label = content[item_of(tokens, len(tokens) - 1), place]
+        if label != f.UNKNOWN and (rarest == f.UNKNOWN or shares[label] < shares[rarest]):
+            rarest = label
+    return rarest
+
+
+@loop
+def propose(
+    states: States,
+    permits: Permits,
+    content: IntMatrix,
+    shares: FloatVector,
+    label_items: IntMatrix,
+    chosen: IntMatrix,
+) -> None:
+    """Writes the most taken items that share the current one's rarest label."""
+    for user in range(len(chosen)):
+        state, found = state_of(states, user), 0
+        items = label_items[rarest_label(state.tokens, content, shares)]
+        for rank in range(len(items)):
+            if found < chosen.shape[1] and may_recommend(permits, user, state, items[rank]):
+                chosen[user, found], found = items[rank], found + 1
 
 
 @compiled

@@ -27,9 +27,9 @@ def _trained(candidates: Ints, items: int) -> Ints:
     return np.where(candidates < items, candidates, np.int32(UNKNOWN))
 
 
-def _distinct_items(states: States, user: int) -> Ints:
-    keys = states.tokens_of(user)["key"]
-    return np.unique(keys[keys > UNKNOWN])
+def _distinct_items(states: States, user: int, trained: int) -> Ints:
+    items = states.tokens_of(user)["item"]
+    return np.unique(items[(items != UNKNOWN) & (items < trained)])
 
 
 class NeighbourLists:
@@ -51,7 +51,7 @@ class ExactScan:
         items = np.zeros((*candidates.shape, self._events), np.int32)
         similarities = np.zeros(items.shape, np.uint8)
         for user, own in enumerate(_trained(candidates, len(self._directions))):
-            taken = _distinct_items(states, user)
+            taken = _distinct_items(states, user, len(self._directions))
             cosines = self._directions[own] @ self._directions[taken].T
             cosines[own[:, None] == taken] = -2
             best = np.argsort(-cosines, axis=1, kind="stable")[:, : self._events]
@@ -75,7 +75,7 @@ class SimHash:
         items = np.zeros((*candidates.shape, self._events), np.int32)
         distances = np.full(items.shape, _UNLIKE, np.uint8)
         for user in range(states.users):
-            taken = _distinct_items(states, user)
+            taken = _distinct_items(states, user, len(self._signatures))
             _nearest_signatures(own[user], taken, self._signatures, items[user], distances[user])
         return _a_list_each(items, self._similarities[distances])
 

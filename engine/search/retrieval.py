@@ -10,6 +10,7 @@ from engine.features import UNKNOWN
 from engine.history.states import States, state_of
 from engine.loops import compiled_sum, loop
 from engine.rules.permits import Permits, holds
+from engine.search.exact import ExactSearch
 from engine.search.index import ItemIndex
 from engine.search.selection import LOWEST, best_allowed, improve
 
@@ -26,10 +27,9 @@ class Retrieval:
     def __init__(
         self, item_vectors: Floats, index: ItemIndex | None, top_items: TopItems | None = None
     ) -> None:
-        """A device's `top_items` is exact at any size. Without that or an index, every item is
-        scored here, which is fastest in a small catalogue."""
+        """A device's `top_items` is exact at any size. Without it, an index is used if given."""
         self._item_vectors, self._index, self._top_items = item_vectors, index, top_items
-        self._all_items = np.arange(len(item_vectors), dtype=np.int32)[None]
+        self._exact = ExactSearch(item_vectors)
 
     def candidates(self, states: States, vectors: Floats, permits: Permits, count: int) -> Ints:
         """Returns [users, count], best first, padded where a user has too few items left."""
@@ -37,8 +37,7 @@ class Retrieval:
             return self._on_device(self._top_items, states, vectors, permits, count)
         if self._index:
             return _from_cells(self._index, states, vectors, permits, count)
-        scores = vectors @ self._item_vectors.T
-        return best_allowed(states, permits, self._all_items, scores, count)
+        return self._exact.candidates(states, vectors, permits, count)
 
     def _on_device(
         self, top_items: TopItems, states: States, vectors: Floats, permits: Permits, count: int

@@ -1,5 +1,6 @@
 """From users' vectors to the ranker's inputs. Training and serving both search this way."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,15 +10,22 @@ from engine.config import Config, GsuConfig
 from engine.features import LAYOUT
 from engine.history.states import States
 from engine.rules.permits import Permits
-from engine.search import content, gsu
+from engine.search import gsu
 from engine.search.index import ItemIndex
+from engine.search.live_counts import LiveCounts
+from engine.search.mixture import OWN_PAST, Mixture, Source, Turns
 from engine.search.related import ExactScan, NeighbourLists, SameCategory, SimHash
 from engine.search.retrieval import Retrieval, TopItems
+from engine.search.sources import Sources
 from engine.search.tables import SearchTables
-from engine.search.transitions import Transitions
 from engine.vocabulary import Names
 
-_NO_PERMITS = Permits.without_rules(0, False)
+
+class Repeats(NamedTuple):
+    """Which of the user's own items may be candidates, where the permits allow them."""
+
+    from_every_source: bool  # otherwise only the sources of the user's own past offer them
+    current_item: bool
 
 
 class Found(NamedTuple):
@@ -35,35 +43,43 @@ class Search:
         index: ItemIndex | None,
         config: Config,
         names: Names,
+        turns: Turns,
+        repeats: Repeats,
+        live_counts: LiveCounts | None,
         top_items: TopItems | None = None,
     ) -> None:
         self.retrieval = Retrieval(tables.item_vectors, index, top_items)
+        self.sources, self._repeats = Sources(tables, live_counts), repeats
+        self._mixture = Mixture(turns, len(tables.content))
+        self._in_order = Mixture([], len(tables.content))
         self._relate, self._gsu = _relate(tables, config.gsu, names), config.gsu
-        self._transitions = Transitions(tables.successors, tables.successor_shares)
-        self._content = content.ContentMatch(tables.content, tables.label_shares)
-        self._counted = config.retrieval.counted
 
-    def retrieve(
-        self,
-        states: States,
-        vectors: Floats,
-        permits: Permits,
-        count: int,
-        extra: Ints | None = None,
-    ) -> Found:
-        """The encoder's best items and those that counts suggest, after each user's `extra`."""
-        candidates = self.retrieval.candidates(states, vectors, permits, count)
-        if extra is not None:
-            candidates = np.hstack([extra, candidates])
-        return self.describe(states, candidates, permits, min(self._counted, count // 2))
+    def propose(
+        self, source: Source, states: States, vectors: Floats, permits: Permits, count: int
+    ) -> Ints:
+        """Returns [users, count] from one source, best first and padded."""
+        if source == "current item" and not self._repeats.current_item:
+            return np.zeros((states.users, count), np.int32)
+        if source not in OWN_PAST and not self._repeats.from_every_source:
+            permits = permits._replace(exclude_seen=True)
+        if source == "encoder":
+            return self.retrieval.candidates(states, vectors, permits, count)
+        return self.sources.propose(source, states, permits, count)
 
-    def describe(
-        self, states: States, given: Ints, permits: Permits = _NO_PERMITS, counted: int = 0
-    ) -> Found:
+    def candidates(self, states: States, vectors: Floats, permits: Permits, count: int) -> Ints:
+        """Returns [users, count] from all the sources, padded where too few items are left."""
+        asked: list[tuple[Source, int]] = [*self._mixture.depths.items(), ("encoder", count)]
+        proposals = [self.propose(name, states, vectors, permits, depth) for name, depth in asked]
+        return self._mixture.mix(proposals, count)
+
+    def joined(self, parts: Sequence[Ints], count: int) -> Ints:
+        """Returns the first distinct items of some sets of candidates."""
+        return self._in_order.mix(parts, count)
+
+    def describe(self, states: States, candidates: Ints) -> Found:
         """Gives every candidate every source's signals, and searches the history for each."""
-        signals = np.zeros((*given.shape, len(LAYOUT.signals)), np.float32)
-        candidates = self._transitions.mix_and_describe(states, permits, counted, given, signals)
-        signals[..., content.COLUMNS] = self._content.describe(states, candidates)
+        signals = np.zeros((*candidates.shape, len(LAYOUT.signals)), np.float32)
+        self.sources.describe(states, candidates, signals)
         if self._gsu.method == "none":
             matches = gsu.Matches.none(candidates, self._gsu.events)
         else:

@@ -12,7 +12,7 @@ LOWEST = np.float32(-np.inf)
 
 
 def best_allowed(states: States, permits: Permits, items: Ints, scores: Floats, count: int) -> Ints:
-    """Returns [users, count], best first and padded. `items` has a row for each user, or one."""
+    """Returns [users, count], best first and padded. The arrays have a row a user, or one."""
     chosen = np.zeros((states.users, count), np.int32)
     _choose_for_each(states, permits, items, scores, chosen, np.empty(count, np.float32))
     return chosen
@@ -29,8 +29,8 @@ def _choose_for_each(
 ) -> None:
     for user in range(len(chosen)):
         best[:] = LOWEST
-        own = items[min(user, len(items) - 1)]
-        improve(permits, user, state_of(states, user), own, scores[user], chosen[user], best)
+        own, own_scores = items[min(user, len(items) - 1)], scores[min(user, len(scores) - 1)]
+        improve(permits, user, state_of(states, user), own, own_scores, chosen[user], best)
 
 
 @compiled
@@ -51,9 +51,13 @@ def improve(
     scores: FloatVector,
     chosen: IntVector,
     best: FloatVector,
+    floor: np.float32 = LOWEST,
 ) -> None:
-    """Puts the items that beat one of the chosen, whose scores are `best`, in their places."""
-    count, found, bar = len(chosen), count_above(best, LOWEST), best[-1]
+    """Puts the items that beat the floor and one of the chosen in their places.
+
+    `best` has the scores of the chosen.
+    """
+    count, found, bar = len(chosen), count_above(best, LOWEST), max(floor, best[-1])
     for start in range(0, len(scores), _BLOCK):
         block = scores[start : start + _BLOCK]
         if not count_above(block, bar):
@@ -68,4 +72,4 @@ def improve(
                 best[place], chosen[place] = best[place - 1], chosen[place - 1]
                 place -= 1
             best[place], chosen[place] = score, item
-            bar = best[count - 1]
+            bar = max(floor, best[count - 1])

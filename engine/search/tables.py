@@ -13,3 +13,6 @@ class SearchTables(NamedTuple):
     successor_shares: Floats
     content: Ints
     label_shares: Floats  # a row for each label
+    label_items: Ints  # for each label, the most taken items that have it
+    support: Floats  # the log of one plus the interactions that the encoder learned from
+    recent_support: Floats  # the same, with the log's earlier interactions faded

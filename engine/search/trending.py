@@ -9,12 +9,14 @@ import numpy as np
 from engine.arrays import Floats, Ints
 from schemas.catalogue import User
 
-WINDOW_EVENTS = 20_000
 Attribute = tuple[str, str]
 
 _MIN_USERS = 5  # with an attribute, so that no list tells what one person did
 _PRIOR = 10.0  # the attention that an item is granted before a profile's evidence counts
 _FIRST_ITEMS = 64
+_MOST_ATTENTION = 10.0  # of one user, in items
+_WITNESSES = 3
+_OLDEST = 8  # half-lives, beyond which an event fades no further
 
 
 class Ranking:
@@ -48,15 +50,13 @@ class Trending:
     ) -> None:
         """Takes the latest clicks, plays and favourites. A user counts once for an item."""
         self.events = len(item_ids)
-        ages = timestamps.max(initial=0) - timestamps
-        # The half-life follows the traffic: half the events are younger than it.
-        half_life = max(1.0, float(np.median(ages))) if self.events else 1
         (user_numbers, users), (item_numbers, items) = _numbered(user_ids), _numbered(item_ids)
+        ages = timestamps.max(initial=0) - timestamps
         newest_first = np.argsort(ages, kind="stable")
         pairs = (users * len(item_numbers) + items)[newest_first]
         latest = newest_first[np.unique(pairs, return_index=True)[1]]
         self._users, self._items = users[latest], items[latest]
-        self._weights = 0.5 ** (ages[latest] / half_life)
+        self._weights = _weights(self._users, ages[latest])
         self._item_ids = list(item_numbers)
         self._attention = np.bincount(self._items, self._weights).astype(float)
         self._overall = Ranking(self._item_ids, self._attention)
@@ -79,6 +79,23 @@ class Trending:
             own = np.bincount(self._items[theirs], self._weights[theirs], len(lift))
             lift *= (own + _PRIOR) / (self._attention * own.sum() / self._attention.sum() + _PRIOR)
         return Ranking(self._item_ids, self._attention * lift ** (len(attributes) ** -0.5))
+
+
+def _weights(users: Ints, ages: Ints) -> Floats:
+    """A user with many items spreads their attention over them.
+
+    The half-life follows the traffic: half of the attention is younger than it. The clock stands at
+    the time that a few users have reached, so that one with a wrong date does not age the rest.
+    """
+    if not len(users):
+        return np.empty(0)
+    shares = np.minimum(1, _MOST_ATTENTION / np.bincount(users))[users]
+    youngest = np.full(users.max() + 1, ages.max())
+    np.minimum.at(youngest, users, ages)
+    ages = np.maximum(0, ages - np.sort(youngest)[min(_WITNESSES, len(youngest) // 10)])
+    half_life = max(1.0, np.quantile(ages, 0.5, weights=shares, method="inverted_cdf"))
+    weights: Floats = shares * 0.5 ** np.minimum(ages / half_life, _OLDEST)
+    return weights
 
 
 def _numbered(ids: Sequence[str]) -> tuple[dict[str, int], Ints]:

@@ -1,22 +1,27 @@
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Flags, Floats, Ints
 from engine.history.history import History
+from engine.history.interactions import Interactions
 from engine.history.state_cache import StateCache
 from engine.history.states import States
 from engine.history.tokens import latest_tokens
 from engine.rules.catalogue import LiveCatalogue
+from engine.rules.policy import Policy
 from engine.runtime.backend import Ranked, RankInputs
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import CPU, BackendChoice, open_backend
-from engine.search.search import Found, Search
+from engine.search import live_counts
+from engine.search.search import Found, Repeats, Search
 from engine.serving.columns import Columns
 from engine.serving.model_items import ModelItems
 
 _PADDING = 16  # tokens by which users who are encoded together may differ
+_NO_POLICY = Policy()
 
 
 class Users(NamedTuple):
@@ -34,18 +39,47 @@ class ServedModel:
         version: str,
         bundle: Bundle,
         cache_bytes: int,
-        exclude_seen: bool | None = None,
+        policy: Policy = _NO_POLICY,
         choice: BackendChoice = CPU,
     ) -> None:
+        """Of the policy it takes what may be repeated."""
         self.version, self.vocabulary = version, bundle.vocabulary
-        self.config, self.facts = bundle.manifest.config, bundle.manifest.facts
-        self.exclude_seen = self.facts.exclude_seen if exclude_seen is None else exclude_seen
+        self.config, self.facts = config, facts = bundle.manifest.config, bundle.manifest.facts
+        by_rule = policy.exclude_seen
+        self.exclude_seen = facts.exclude_seen if by_rule is None else by_rule
         self._columns = Columns(bundle.manifest.layout)
-        self.items = ModelItems(bundle.tables, bundle.vocabulary, self.exclude_seen)
+        self.items = ModelItems(bundle.tables, bundle.vocabulary, bool(by_rule))
         self.backend, self.passed_over = open_backend(choice, bundle, self.items.tables)
-        self.cache = StateCache(bundle.vocabulary, cache_bytes)
-        tables, names = self.items.search_tables, self.vocabulary.names
-        self.search = Search(tables, bundle.index, self.config, names, self.backend.top_items)
+        self.cache = StateCache(self.items.numbers, cache_bytes)
+        capacity = self.items.numbers.capacity
+        self.live_counts = live_counts.LiveCounts.empty(capacity) if facts.live_counts else None
+        self.search = Search(
+            self.items.search_tables,
+            bundle.index,
+            config,
+            self.vocabulary.names,
+            facts.sources,
+            Repeats(
+                from_every_source=not self.exclude_seen, current_item=not policy.exclude_current
+            ),
+            self.live_counts,
+            self.backend.top_items,
+        )
+
+    def count(self, interactions: Interactions) -> None:
+        """Adds to the live counts, if the model reads any. Adding an event again does no harm."""
+        if self.live_counts and interactions.item_ids:
+            user_ids, item_ids, timestamps = interactions
+            users = np.fromiter(map(zlib.crc32, map(str.encode, user_ids)), np.int64, len(user_ids))
+            items = self.items.numbers.assign(item_ids)
+            live_counts.count(self.live_counts, users, items, timestamps)
+
+    def unexplored(self, items: Ints) -> Flags:
+        """Returns whether each item is on offer, and nobody is known to have taken it."""
+        is_new: Flags = self.items.is_new[items]
+        if self.live_counts and self.items.has_new_items:
+            is_new &= self.live_counts.counts[items, live_counts.DAY] == 0
+        return is_new
 
     def apply_catalogue(self, catalogue: LiveCatalogue) -> None:
         if self.items.apply_changes(catalogue):
@@ -68,11 +102,17 @@ class ServedModel:
     def rank(self, users: Users, found: Found) -> Ranked:
         """Runs the ESU and the heads."""
         counts, profiles = self._columns.counts(users.states.counts), users.states.column("profile")
-        signals = self._columns.signals(found.signals)
-        return self.backend.rank(RankInputs(users.vectors, counts, profiles, *found[:-1], signals))
+        rows, match_rows = map(self.items.row_of.take, (found.candidates, found.match_items))
+        described = (
+            found.match_contexts,
+            found.match_similarities,
+            self._columns.signals(found.signals),
+        )
+        inputs = RankInputs(users.vectors, counts, profiles, rows, match_rows, *described)
+        return self.backend.rank(inputs)
 
     def _vectors(self, states: States, count: int) -> Floats:
-        tokens, positions = latest_tokens(states, count)
+        tokens, positions = latest_tokens(states, count, self.items.input_items)
         return self.backend.encode(self._columns.tokens(tokens), positions)
 
     def _of_like_length(self, lengths: Ints) -> Iterator[tuple[Ints, int]]:

@@ -1,63 +1,65 @@
-"""The live catalogue in one model's numbering: its trained items, then rows for newer ones."""
+"""The live catalogue in one model's numbering."""
 
+import zlib
 from collections.abc import Sequence
 from itertools import islice
 
 import numpy as np
 
-from engine.arrays import Array, Floats, Ints
+from engine.arrays import Array, Flags, Floats, Ints
 from engine.features import UNKNOWN
 from engine.history.history import History
+from engine.history.item_numbers import ItemNumbers
 from engine.history.states import States
 from engine.rules.catalogue import Entry, LiveCatalogue, offsets_of
 from engine.rules.permits import Permits
 from engine.rules.policy import Ask
-from engine.runtime.tables import RankTables, Tables
+from engine.runtime.tables import RankTables, Tables, content_profiles
 from engine.search.new_items import best_new_items
 from engine.vocabulary import Vocabulary, content_labels
 
-NEW_ITEMS = 2048  # the latest that are candidates
+NEW_ITEMS = 2048  # the latest that are explored, and have a vector from their content
+_FAR_BELOW = 1000  # logits
 _NOTHING: Ints = np.empty(0, np.int32)
 
 
 class ModelItems:
+    """The ranker's tables have a row for each item of the vocabulary. Then comes one for any item
+    that is known only from events, and one for each of the latest new items on offer."""
+
     def __init__(self, tables: Tables, vocabulary: Vocabulary, exclude_seen: bool) -> None:
         self._vocabulary, self._exclude_seen = vocabulary, exclude_seen
         self._label_profiles = tables.label_profiles
-        self.trained = len(vocabulary)
+        self.numbers, self.trained = ItemNumbers(vocabulary), len(vocabulary)
+        capacity, trained = self.numbers.capacity, np.arange(self.trained, dtype=np.int32)
         self.tables = RankTables(*map(_with_spare_rows, tables.rank))
-        self.item_ids = _with_spare_rows(vocabulary.item_ids)
-        vectors = self.tables.item_vectors[: self.trained]
         self.search_tables = tables.search._replace(
-            item_vectors=vectors, content=_with_spare_rows(tables.search.content)
+            item_vectors=self.tables.item_vectors[: self.trained],
+            content=_with_zeros(tables.search.content, capacity),
         )
-        self.centre: Floats = vectors[1:].mean(0)
-        self._offsets = np.zeros((len(self.item_ids), 2), np.int32)
+        self.centre: Floats = self.search_tables.item_vectors[1:].mean(0)
+        self.row_of = np.full(capacity, self.trained, np.int32)
+        self.row_of[: self.trained] = trained
+        self.input_items = _with_zeros(trained * (tables.search.support > 0), capacity)
+        self.is_new = np.zeros(capacity, np.bool_)
+        self._offsets = np.zeros((capacity, 2), np.int32)
         self._catalogue, self._applied = LiveCatalogue(), 0
-        self._untrained: dict[str, Entry] = {}
-        self._new_rows: dict[str, int] = {}
-        self._new_keys: Ints = np.empty(0, np.int32)
+        self._untrained_on_offer: dict[int, None] = {}  # the latest last
+        self._with_rows = _NOTHING
+        self._describe_new()
 
     def apply_changes(self, catalogue: LiveCatalogue) -> bool:
         """Returns whether the rows of new items changed."""
-        self._catalogue, latest, untrained = catalogue, catalogue.changes, False
+        self._catalogue, latest = catalogue, catalogue.changes
         changes, self._applied = catalogue.changed_since(self._applied), latest
-        rows = self._vocabulary.items([item_id for item_id, _ in changes])
-        self._offsets[rows] = offsets_of([entry for _, entry in changes])
-        for item_id, entry in map(changes.__getitem__, np.flatnonzero(rows == UNKNOWN).tolist()):
-            untrained = True
-            self._untrained.pop(item_id, None)
-            if entry.is_on_offer:
-                self._untrained[item_id] = entry
-        if untrained:
-            self._describe_new(dict(islice(reversed(self._untrained.items()), NEW_ITEMS)))
-        return untrained
-
-    def rows(self, item_ids: Sequence[str]) -> Ints:
-        rows = self._vocabulary.items(item_ids)
-        for place in np.flatnonzero(rows == UNKNOWN).tolist():
-            rows[place] = self._new_rows.get(item_ids[place], UNKNOWN)
-        return rows
+        items = self.numbers.assign([item_id for item_id, _ in changes])
+        self._offsets[items] = offsets_of([entry for _, entry in changes])
+        untrained = np.flatnonzero((self.input_items[items] == UNKNOWN) & (items != UNKNOWN))
+        for place, item in zip(untrained.tolist(), items[untrained].tolist(), strict=True):
+            self._note_untrained(item, changes[place][1])
+        if len(untrained):
+            self._describe_new()
+        return len(untrained) > 0
 
     def permits(self, histories: Sequence[History], ask: Ask) -> Permits:
         return Permits.build(
@@ -65,41 +67,57 @@ class ModelItems:
             self._catalogue.conditions,
             [history.attributes for history in histories],
             ask.categories,
-            self.rows(list(ask.excluded)) if ask.excluded else _NOTHING,
+            self.numbers.find(list(ask.excluded)) if ask.excluded else _NOTHING,
             self._exclude_seen,
         )
 
     @property
     def has_new_items(self) -> bool:
-        return bool(self._new_rows)
+        return len(self.new_items) > 0
 
     def new_candidates(
-        self, states: States, vectors: Floats, permits: Permits, seeds: Ints, count: int
+        self, users: tuple[States, Floats], permits: Permits, seeds: Ints, count: int, first: Flags
     ) -> Ints:
-        """For each user, the unseen new items whose content suits them best."""
-        rows = np.arange(len(self._new_keys), dtype=np.int32) + self.trained
-        scores = vectors @ self.tables.item_vectors[self.trained : self.trained + len(rows)].T
-        return best_new_items(states, permits, rows, self._new_keys, scores, seeds, count)
+        """Returns for each user the unseen new items whose content suits them best.
 
-    def _describe_new(self, new: dict[str, Entry]) -> None:
-        """A new item is the mean item, moved towards the trained ones that share its labels."""
-        rows = np.arange(len(new)) + self.trained
-        self._new_rows = dict(zip(new, rows.tolist(), strict=True))
-        self._new_keys, self.item_ids[rows] = self._vocabulary.keys(list(new)), list(new)
-        self._offsets[rows] = offsets_of(list(new.values()))
-        content = self.search_tables.content
-        content[rows] = UNKNOWN
-        for row, entry in zip(rows.tolist(), new.values(), strict=True):
-            names = content_labels(entry.duration_ms, entry.creator, entry.categories)
-            labels = self._vocabulary.labels(names)[: content.shape[1]]
-            content[row, : len(labels)] = labels
-        present = (content[rows] != UNKNOWN)[..., None]
-        moves = (self._label_profiles[content[rows]] * present).sum(1)
-        profiles = self._label_profiles[0] + moves / np.sqrt(np.maximum(present.sum(1), 1))
+        Those of `new_items` that are flagged `first` go before all the others.
+        """
+        states, vectors = users
+        scores = vectors @ self._new_vectors.T
+        scores[:, ~first] -= _FAR_BELOW
+        return best_new_items(states, permits, self.new_items, self._hashes, scores, seeds, count)
+
+    def _note_untrained(self, item: int, entry: Entry) -> None:
+        self._untrained_on_offer.pop(item, None)
+        self.is_new[item] = entry.is_on_offer
+        if entry.is_on_offer:
+            self._untrained_on_offer[item] = None
+        content = self.search_tables.content[item]
+        names = content_labels(entry.duration_ms, entry.creator, entry.categories)
+        labels = self._vocabulary.labels(names)[: len(content)]
+        content[:] = labels + [UNKNOWN] * (len(content) - len(labels))
+
+    def _describe_new(self) -> None:
+        latest = np.fromiter(islice(reversed(self._untrained_on_offer), NEW_ITEMS), np.int32)
+        rowless = latest[latest >= self.trained]
+        self.row_of[self._with_rows] = self.trained
+        self.row_of[rowless] = self.trained + 1 + np.arange(len(rowless))
+        labels = self.search_tables.content[np.append(UNKNOWN, rowless)]
         ends = np.cumsum([table.shape[1] for table in self.tables])
-        for table, columns in zip(self.tables, np.hsplit(profiles, ends[:-1]), strict=True):
-            table[rows] = columns
+        described = np.hsplit(content_profiles(self._label_profiles, labels), ends[:-1])
+        for table, rows in zip(self.tables, described, strict=True):
+            table[self.trained : self.trained + len(rows)] = rows
+        self.new_items, self._with_rows = latest, rowless
+        self._new_vectors = self.tables.item_vectors[self.row_of[latest]]
+        hashes = [zlib.crc32(item_id.encode()) >> 1 for item_id in self.numbers.item_ids[latest]]
+        self._hashes = np.array(hashes, np.int32)
 
 
 def _with_spare_rows(table: Array) -> Array:
-    return np.concatenate([table, np.repeat(table[:1], NEW_ITEMS, 0)])
+    return np.concatenate([table, np.repeat(table[:1], 1 + NEW_ITEMS, 0)])
+
+
+def _with_zeros(table: Array, rows: int) -> Array:
+    longer = np.zeros((rows, *table.shape[1:]), table.dtype)
+    longer[: len(table)] = table
+    return longer

@@ -1,7 +1,6 @@
 """A model's lists for a batch of users, stage by stage."""
 
 import math
-import zlib
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,13 +9,14 @@ from engine.history.history import History
 from engine.rules.catalogue import LiveCatalogue
 from engine.rules.ordering import arrange, within_caps
 from engine.rules.policy import Ask, Policy
+from engine.serving.candidates import candidates, exploration_seeds
 from engine.serving.model import ServedModel
 from engine.serving.queue import queues
 from engine.serving.reasons import add_reasons
 from engine.serving.wire import scored_items
 from schemas.recommendation import Recommendation, ScoredItem
 
-_SPARE_NEW_CANDIDATES = 3
+_SPARE_NEW_CANDIDATES = 1
 _MORE_CANDIDATES = 120  # for a user of whose usual ones the caps leave too few
 
 
@@ -46,7 +46,8 @@ def model_lists(
     ]
     if ask.queue:
         users, permits = model.users(histories), model.items.permits(histories, ask)
-        generated = queues(model, users, permits, policy.blend, ask.queue)
+        seeds = exploration_seeds(model, histories)
+        generated = queues(model, users, permits, seeds, policy.blend, ask.queue)
         for each, queue in zip(served, generated, strict=True):
             each.queue = queue
     return served
@@ -59,28 +60,29 @@ def _ranked(
     items, tasks = model.items, model.facts.tasks
     users = model.users(histories)  # the encoder
     permits = items.permits(histories, ask)  # the rules
-    seeds, new = np.zeros(len(histories), np.int64), None
-    if items.has_new_items:
-        seeds[:] = [zlib.crc32(f"{each.sequence}:{each.user_id}".encode()) for each in histories]
-        wanted = math.ceil(ask.k * policy.exploration) + _SPARE_NEW_CANDIDATES
-        new = items.new_candidates(*users, permits, seeds, wanted)
-    found = model.search.retrieve(*users, permits, count, new)  # the candidates and the GSU
+    seeds, new = exploration_seeds(model, histories), _new_candidates(policy, ask)
+    chosen = candidates(model, users, permits, seeds, count, new)  # the sources
+    found = model.search.describe(users.states, chosen)  # their signals, and the GSU
     scores, attention = model.rank(users, found)  # the ESU and the heads
     order, logs, lengths = arrange(
-        found.candidates,
+        items.row_of[chosen],
         policy.blend.logs(scores, tasks),
         items.tables.item_vectors,
         items.centre,
         policy,
-        items.trained,
+        model.unexplored(chosen),
         seeds,
         found.candidates.shape[1] if policy.has_caps else ask.k,
     )
     listed = (np.arange(len(order))[:, None], order)
-    item_ids = items.item_ids[found.candidates[listed]]
+    item_ids = items.numbers.item_ids[found.candidates[listed]]
     lists = scored_items(item_ids, np.exp(logs), scores[listed], lengths, tasks)
     if ask.reasons:
-        matches = items.item_ids[found.match_items[listed]]
+        matches = items.numbers.item_ids[found.match_items[listed]]
         for each in zip(lists, histories, matches, attention[listed], strict=True):
             add_reasons(*each)
     return lists
+
+
+def _new_candidates(policy: Policy, ask: Ask) -> int:
+    return math.ceil(ask.k * policy.exploration) + _SPARE_NEW_CANDIDATES

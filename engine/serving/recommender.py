@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 
 from engine.history.history import History
+from engine.history.interactions import Interactions
 from engine.rules.catalogue import Change, LiveCatalogue
 from engine.rules.ordering import within_caps
 from engine.rules.policy import Ask, Policy
@@ -40,6 +41,11 @@ class Recommender:
         self.catalogue.apply(changes)
         self.use(self.model, self.canary)
 
+    def count(self, interactions: Interactions) -> None:
+        """Adds to each model's live counts."""
+        for each in self.models:
+            each.count(interactions)
+
     def model_of(self, user_id: str) -> ServedModel | None:
         return self.canary.model if self.canary and self.canary.takes(user_id) else self.model
 
@@ -62,7 +68,7 @@ class Recommender:
         scored: list[TaskScores] = []
         for start in range(0, len(item_ids), _SCORED_AT_ONCE):
             chunk = item_ids[start : start + _SCORED_AT_ONCE]
-            found = model.search.describe(users.states, model.items.rows(chunk)[None])
+            found = model.search.describe(users.states, model.items.numbers.find(chunk)[None])
             scores = model.rank(users, found).scores
             columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
             scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)

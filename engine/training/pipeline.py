@@ -12,17 +12,16 @@ from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
 from engine.runtime.bundle import Facts
 from engine.runtime.export import Network, TrainedModel
-from engine.runtime.tables import RankTables, Tables
 from engine.training.adaptation import adapted
 from engine.training.data.dataset import Dataset
 from engine.training.data.holdout import hold_out
-from engine.training.data.item_statistics import item_statistics
-from engine.training.data.label_profiles import label_profiles
 from engine.training.data.labels import TaskExamples, task_examples
+from engine.training.data.selection import training_dataset
 from engine.training.encoder.checkpoint import Checkpoint
 from engine.training.encoder.fit import EncoderFit
 from engine.training.progress import Progress, silent
-from engine.training.ranker.stage import fit_ranker, search_tables
+from engine.training.ranker.stage import RankerFacts, RankerStage
+from engine.training.tables import serving_tables
 from schemas.errors import StreamrecError
 
 MIN_TRANSITIONS = 100
@@ -58,26 +57,16 @@ def train(
     encoder_fit.fit(
         progress, Checkpoint(checkpoint, config, data.tokens, cuts, data.catalogue.content)
     )
-    held_out = encoder_fit.held_out
-    metrics = fit_ranker(network, data, examples, examples, cuts, held_out, config, progress)
+    ranker = RankerStage(network, data, cuts, config, progress).fit(examples, examples)
     encoder_fit.fit_newest(progress)
-    metrics = {"epochs": encoder_fit.epochs} | metrics
-    return finished_model(network, data, examples, config, metrics).with_facts(requested=requested)
+    ranker = ranker._replace(metrics={"epochs": encoder_fit.epochs} | ranker.metrics)
+    return finished_model(network, data, examples, config, ranker).with_facts(requested=requested)
 
 
 def finished_model(
-    network: Network,
-    data: Dataset,
-    examples: TaskExamples,
-    config: Config,
-    metrics: dict[str, float],
+    network: Network, data: Dataset, examples: TaskExamples, config: Config, ranker: RankerFacts
 ) -> TrainedModel:
     """With the tables that serving needs, counted on the whole log."""
-
-    search = search_tables(network, data, data.take_ups, config)
-    with torch.no_grad():
-        esu_vectors = network.ranker.sequence.project(network.items.table()).cpu().numpy()
-    rank = RankTables(search.item_vectors, esu_vectors, item_statistics(data, examples))
     facts = Facts(
         events=len(data.items),
         users=data.user_count,
@@ -87,22 +76,17 @@ def finished_model(
         exclude_seen=data.exclude_seen,
         scores_given=examples.given,
         tasks=examples.tasks,
-        metrics=metrics,
         requested=config,
+        **ranker._asdict(),
     )
-    return TrainedModel(
-        config,
-        facts,
-        data.catalogue.vocabulary.names,
-        network,
-        Tables(search, rank, label_profiles(data, rank)),
-    )
+    tables = serving_tables(network, data, examples, config)
+    return TrainedModel(config, facts, data.catalogue.vocabulary.names, network, tables)
 
 
 def dataset(log: Log) -> Dataset:
     if log.events.is_empty():
         raise TooLittleDataError(0)
-    data = Dataset.of(log)
+    data = training_dataset(log)
     if len(data.predictable) < MIN_TRANSITIONS:
         raise TooLittleDataError(len(data.predictable))
     return data

@@ -11,7 +11,7 @@ from engine.arrays import Flags, Ints
 from engine.config import Config
 from engine.features import LAYOUT
 from engine.log import Log
-from engine.runtime.bundle import Bundle
+from engine.runtime.bundle import Bundle, Facts
 from engine.runtime.export import Network, TrainedModel
 from engine.training.adaptation import adapted
 from engine.training.data.dataset import Dataset
@@ -21,7 +21,7 @@ from engine.training.encoder.steps import EncoderSteps, Pace
 from engine.training.encoder.windows import Spans, learnable_spans, random_windows, tails
 from engine.training.pipeline import dataset, finished_model, new_network
 from engine.training.progress import Progress, silent
-from engine.training.ranker.stage import fit_ranker
+from engine.training.ranker.stage import RankerFacts, RankerStage, reads_live_counts
 
 _MIN_BATCHES = 10  # of old events in an epoch, so that a few new ones cannot pull the model far
 _MIN_RANKER_EXAMPLES = 500
@@ -49,17 +49,24 @@ def warm_start(
     config = adapted(requested, data)
     now_ms = min(now_ms, int(data.times.max()))
     examples = task_examples(data, config.training.attribution_ms, now_ms, config.training.seed)
-    kind = (examples.given, examples.tasks, data.exclude_seen)
-    if not final and kind != (facts.scores_given, facts.tasks, facts.exclude_seen):
+    kind = (examples.given, examples.tasks, data.exclude_seen, reads_live_counts(data, config))
+    if not final and kind != (
+        facts.scores_given,
+        facts.tasks,
+        facts.exclude_seen,
+        facts.live_counts,
+    ):
         raise UnlikeParentError("the log has other kinds of labels")
     network = new_network(data, config)
     _inherit(network, parent, data)
     cuts = data.cuts_after_last(known[data.arrivals])
     progress("Preparing examples", 1)
     # The ranker goes first, while the new events are still unseen by the encoder.
-    measured = {} if final else _refit_ranker(network, data, examples, cuts, config, progress)
+    stage = RankerStage(network, data, cuts, _briefly(config), progress)
+    measured = {} if final else _refit_ranker(stage, examples, facts)
     _fit_encoder(network, data, cuts, config, progress)
-    model = finished_model(network, data, examples, config, facts.metrics | measured)
+    ranker = RankerFacts(facts.sources, facts.live_counts, facts.metrics | measured)
+    model = finished_model(network, data, examples, config, ranker)
     return model.with_facts(
         requested=requested,
         scores_given=facts.scores_given,
@@ -69,7 +76,15 @@ def warm_start(
 
 
 def _shape(config: Config) -> object:
-    return config.model, config.gsu, config.ranker.width, config.ranker.heads
+    ranker = config.ranker
+    return (
+        config.model,
+        config.gsu,
+        config.retrieval.counted,
+        ranker.width,
+        ranker.heads,
+        ranker.layers,
+    )
 
 
 def _inherit(network: Network, parent: Bundle, data: Dataset) -> None:
@@ -95,14 +110,13 @@ def _old_rows(before: Sequence[Hashable], after: Sequence[Hashable]) -> Ints:
     return np.array([0, *(row_of.get(name, -1) for name in after)])
 
 
-def _refit_ranker(
-    network: Network,
-    data: Dataset,
-    examples: TaskExamples,
-    cuts: Ints,
-    config: Config,
-    progress: Progress,
-) -> dict[str, float]:
+def _briefly(config: Config) -> Config:
+    examples = max(1, config.warm_start.ranker_examples // 2)
+    return replace(config, ranker=replace(config.ranker, max_epochs=2, max_examples=examples))
+
+
+def _refit_ranker(stage: RankerStage, examples: TaskExamples, parent: Facts) -> dict[str, float]:
+    data, cuts, config = stage.data, stage.cuts, stage.config
     limit, random = config.warm_start.ranker_examples, np.random.default_rng(config.training.seed)
     new = data.predictable[
         data.token_events[data.predictable] >= cuts[data.token_users[data.predictable]]
@@ -111,8 +125,7 @@ def _refit_ranker(
     if min(len(new), len(learned), limit) < _MIN_RANKER_EXAMPLES:
         return {}
     learned = learned.take(rows_of_random_users(learned.users, limit, random))
-    brief = replace(config, ranker=replace(config.ranker, max_epochs=2, max_examples=limit // 2))
-    return fit_ranker(network, data, examples, learned, cuts, new, brief, progress)
+    return stage.fit(examples, learned, parent.sources).metrics
 
 
 def _fit_encoder(

@@ -15,6 +15,8 @@ from stream_app.live.trending import REFRESH_SECONDS
 from stream_app.store.plan import Plan
 from stream_app.store.stores import Revisions
 
+_COUNTED_AT_ONCE = 3000
+
 
 class Follower:
     def __init__(self, context: Context, role: Literal["worker", "api"]) -> None:
@@ -22,12 +24,14 @@ class Follower:
         self._plans = PlanFollower(context, self.report)
         self._reporting = asyncio.Lock()  # so that no report overwrites a later one
         self._applied = Revisions(0, 0)
+        self._counted = 0  # the last arrival that the live counts have been given
 
     def timers(self) -> Timers:
         return {
             self.apply_plan: 0.25,
             self.apply_catalogue: 0.5,
             self.apply_erasures: 1,
+            self.count_stored_events: 1,
             self.report: 1,
             self.refresh_trending: REFRESH_SECONDS,
             self.probe_store: 2,
@@ -43,6 +47,7 @@ class Follower:
 
     async def apply_plan(self) -> None:
         if await self._plans.follow():
+            self._counted = 0  # the new model has missed what came while it was loaded
             await self.report()
 
     async def apply_catalogue(self) -> None:
@@ -65,6 +70,16 @@ class Follower:
         await asyncio.to_thread(context.trending.refresh)
         self._applied = self._applied._replace(erasures=latest)
         await self.report()
+
+    async def count_stored_events(self) -> None:
+        """Gives the live counts what other processes have stored: under heavy traffic, a sample."""
+        context, events, counted = self._context, self._stores.events, self._counted
+        if not any(model.live_counts for model in context.recommender.models):
+            return
+        if (last := await asyncio.to_thread(events.last_arrival)) != counted:
+            self._counted, after = last, max(counted, last - _COUNTED_AT_ONCE)
+            interactions = await asyncio.to_thread(events.interactions_between, after, last)
+            await context.between_batches(context.recommender.count, interactions)
 
     async def refresh_trending(self) -> None:
         await asyncio.to_thread(self._context.trending.refresh_if_due)

@@ -7,6 +7,8 @@ from engine.rules.catalogue import Change
 from engine.rules.policy import Ask, Blend, Policy
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import BackendChoice
+from engine.search.live_counts import WARM_UP_EVENTS
+from engine.search.trending_sample import latest_of_many
 from engine.serving.canary import Canary
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
@@ -22,6 +24,7 @@ def policy_of(settings: Settings) -> Policy:
     return Policy(
         Blend(**settings.weights.model_dump()),
         settings.exclude_seen,
+        settings.exclude_current,
         settings.diversity,
         settings.exploration,
         settings.max_per_creator,
@@ -39,15 +42,19 @@ def backend_choice(settings: Settings) -> BackendChoice:
 
 def served_model(settings: Settings, version: str, bundle: Bundle) -> ServedModel:
     cache_bytes, choice = int(settings.encoding_cache_mb * MEGABYTE), backend_choice(settings)
-    return ServedModel(version, bundle, cache_bytes, settings.exclude_seen, choice)
+    return ServedModel(version, bundle, cache_bytes, policy_of(settings), choice)
 
 
 def load_model(settings: Settings, stores: Stores, version: int) -> ServedModel:
-    return served_model(settings, str(version), stores.bundles.load(version))
+    """Returns a model whose live counts hold the latest stored events."""
+    model = served_model(settings, str(version), stores.bundles.load(version))
+    if model.live_counts:
+        model.count(latest_of_many(stores.events.latest_interactions, WARM_UP_EVENTS))
+    return model
 
 
 def replay_recommender(settings: Settings, stores: Stores, model: ServedModel) -> Recommender:
-    """For past events, about which today's catalogue says nothing."""
+    """Returns one without today's catalogue and events, since a replay brings its own."""
     recommender = Recommender(policy_of(settings), StoredTrending(stores))
     recommender.use(model)
     return recommender

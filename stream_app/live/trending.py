@@ -4,7 +4,7 @@ import threading
 import time
 
 from engine.search.trending import Trending
-from schemas.fields import wall_clock_ms
+from engine.search.trending_sample import trending_sample
 from stream_app.store.stores import Stores
 
 REFRESH_SECONDS = 2.0
@@ -33,7 +33,7 @@ class StoredTrending:
 
     def _read(self) -> Trending:
         started = time.thread_time()
-        latest = self._stores.events.latest_engagement(wall_clock_ms())
+        latest = trending_sample(self._stores.events.latest_interactions)
         self._trending = trending = Trending(*latest, self._stores.catalogue.users)
         self._read_at, self._cpu_seconds = time.monotonic(), time.thread_time() - started
         return trending

@@ -79,7 +79,9 @@ class Settings(Section, frozen=True):
     list_size: int = Field(default=20, ge=1, le=MAX_LIST_ITEMS)
     """Up to 1,000."""
     exclude_seen: bool | None = None
-    """Whether lists leave out what the user has taken. Without it, training decides."""
+    """Whether lists leave out what the user has taken. Without it, the model learns when to."""
+    exclude_current: bool = True
+    """If false, a list may hold the item that the user is on."""
     diversity: float = Field(default=0.05, ge=0, le=1)
     """From 0, the plain ranking, to 1."""
     max_per_creator: int | None = Field(default=None, ge=1)
@@ -87,7 +89,7 @@ class Settings(Section, frozen=True):
     max_per_category: int | None = Field(default=None, ge=1)
     """The most items of one category in a list."""
     exploration: float = Field(default=0.05, ge=0, le=0.5)
-    """The share of a list's places that go to items newer than the model."""
+    """The share of a list's places that go to items on offer which nobody has taken yet."""
     reasons: bool = False
     """Add to each item the events behind it."""
     queue: int = Field(default=0, ge=0, le=MAX_QUEUE_ITEMS)

@@ -7,9 +7,10 @@ import msgspec
 import numpy as np
 import sqlalchemy as sa
 
-from engine.arrays import Ints
-from engine.search.trending import WINDOW_EVENTS
+from engine.history.interactions import Interactions
+from engine.search.trending_sample import ANY_TIME, WINDOW_EVENTS
 from schemas.event import Event, EventType
+from schemas.fields import wall_clock_ms
 from stream_app.store.database import Database
 from stream_app.store.dialects import rows_parameter
 from stream_app.store.erasure import Erasures
@@ -17,6 +18,11 @@ from stream_app.store.histories import HistoryReader
 from stream_app.store.tables import GIVEN_ID, IS_ENGAGEMENT, events, users
 from stream_app.store.unchecked import UncheckedLists
 from stream_app.store.writer import EventWriter
+
+_MOST_SCANNED = 500_000  # events, in search of other users'
+_INTERACTIONS = sa.select(
+    events.c.user_id, events.c.item_id, events.c.timestamp, events.c.id
+).where(IS_ENGAGEMENT)
 
 
 class EventStore:
@@ -104,15 +110,32 @@ class EventStore:
                 page = query.where(sa.tuple_(*moment) < sa.tuple_(*rows[-1][1:]))
         return list(found)[:count]
 
-    def latest_engagement(self, now_ms: int) -> tuple[list[str], list[str], Ints]:
-        """What trending is made of."""
-        user_ids, item_ids, timestamps = self.columns(
-            sa.select(events.c.user_id, events.c.item_id, events.c.timestamp)
-            .where(IS_ENGAGEMENT)
-            .order_by(events.c.timestamp.desc(), events.c.id.desc())
-            .limit(WINDOW_EVENTS)
+    def latest_interactions(
+        self, count: int, until_ms: int = ANY_TIME, without_users: Collection[str] = ()
+    ) -> Interactions:
+        """Returns the newest by time, the oldest first."""
+        newest_first = map(sa.desc, (events.c.timestamp, events.c.id))
+        latest = _INTERACTIONS.where(events.c.timestamp <= until_ms).order_by(*newest_first)
+        if without_users:
+            scanned = latest.limit(_MOST_SCANNED).subquery()
+            latest = sa.select(scanned).where(scanned.c.user_id.not_in(without_users))
+            latest = latest.order_by(scanned.c.timestamp.desc(), scanned.c.id.desc())
+        return self._interactions(latest.limit(count))
+
+    def interactions_between(self, after: int, last: int) -> Interactions:
+        """Takes arrival numbers, and returns the oldest first."""
+        return self._interactions(_INTERACTIONS.where(events.c.id.between(after + 1, last)))
+
+    def _interactions(self, query: sa.Select[str, str, int, int]) -> Interactions:
+        user_ids, item_ids, timestamps, arrivals = self.columns(query)
+        times = np.array(timestamps, np.int64)
+        order = np.lexsort((arrivals, times))
+        places = order.tolist()
+        return Interactions(
+            list(map(user_ids.__getitem__, places)),
+            list(map(item_ids.__getitem__, places)),
+            np.minimum(times[order], wall_clock_ms()),
         )
-        return user_ids, item_ids, np.minimum(np.array(timestamps, np.int64), now_ms)
 
     def columns(self, query: sa.Select[*tuple[Any, ...]]) -> list[list[Any]]:
         """A query's result as one list for each column."""

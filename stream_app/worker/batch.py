@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from aiokafka import ConsumerRecord
 
+from engine.history.interactions import Interactions
 from schemas import limits
 from schemas.errors import InvalidRecordError
 from schemas.event import Event, EventType
@@ -45,6 +46,7 @@ class BatchProcessor:
         events, refused = self._decode(records)
         stored, revisions, due = self._store.append(events, sender)
         self._histories.apply(stored, revisions)
+        self._context.recommender.count(Interactions.among(stored))
         self._context.quality.judge(stored, self._histories.peek)
         lists = self._lists({user_id: revisions[user_id] for user_id in due})
         _count(events, stored)

@@ -101,7 +101,7 @@ def verify(ledger, database_url, brokers, namespace, fresh_lists):
 
 
 def _alike(published, fresh):
-    """The cache is float16, so an item at the edge of the candidates may differ, and with it the
+    """Rounding differs, so an item at the edge of the candidates may differ, and with it the
     sum that every score is divided by."""
     ours, theirs = (
         {item["item_id"]: item["play"] for item in each["items"]} for each in (published, fresh)

@@ -9,6 +9,7 @@ import torch
 
 from engine.model.graphs import RankGraph
 from schemas.event import EventType
+from tests.engine.own_past_reference import OwnPast
 
 
 def newest_vector(encoder, items, tokens):
@@ -43,11 +44,10 @@ class FreshPass:
         self.index = {item_id: n for n, item_id in enumerate(model.names.items, 1)}
         self.events = sorted(events, key=lambda event: event.timestamp)
         self.sequence = [event for event in self.events if event.type != EventType.IMPRESSION]
+        self.item_ids = [event.item_id for event in self.sequence]
         self.items = [self.index.get(event.item_id, 0) for event in self.sequence]
         self.latest = {item: place for place, item in enumerate(self.items) if item}
-        self.take_ups = Counter(
-            b for a, b in zip([None, *self.items], self.items, strict=False) if a != b
-        )
+        self.take_ups = Counter(item_id for item_id, _ in groupby(self.item_ids))
         known = [
             n for n, pair in enumerate(model.names.attributes, 1) if pair in attributes.items()
         ]
@@ -57,13 +57,14 @@ class FreshPass:
         gaps = [0] + [min(31, 1 + int(math.log2(1 + (b - a) / 250))) for a, b in pairwise(times)]
         tokens = torch.tensor([[self.items, [int(event.type) for event in self.sequence], gaps]]).mT
         self.table = model.network.items.table()
+        self.own_past = OwnPast(self.sequence, gaps)
         self.vector = newest_vector(model.network.encoder, self.table[self.items], tokens[0])
 
     @cached_property
     def followers(self):
         """For each item that follows a recent one: six sums of shares, and how many list it."""
         tables, sums = self.model.tables.search, {}
-        recent = [item for item, _ in groupby(reversed(self.items[-32:]))][:8]
+        recent = [self.index.get(each, 0) for each, _ in groupby(reversed(self.item_ids[-32:]))][:8]
         for ago, item in enumerate(recent):
             for other, shares in zip(
                 tables.successors[item].tolist(),
@@ -103,6 +104,7 @@ class FreshPass:
 
     def search(self, candidate):
         size, tables = self.model.config.gsu.events, self.model.tables.search
+        item_id = self.model.names.items[candidate - 1]
         related = zip(
             tables.neighbours[candidate].tolist(),
             tables.neighbour_similarities[candidate].tolist(),
@@ -114,7 +116,7 @@ class FreshPass:
         ]
         near = [(place, similarity) for _, place, relation, similarity in found if relation]
         summary = [
-            math.log1p(self.take_ups[candidate]),
+            math.log1p(self.take_ups[item_id]),
             len(found) / size,
             2.0 * max((similarity for _, similarity in near), default=0),
             sum(similarity for _, similarity in near) / 2,
@@ -122,8 +124,13 @@ class FreshPass:
         ]
         summary += [math.log1p(100 * share) for share in self.followers.get(candidate, [0] * 7)]
         summary += self._content_signals(candidate)
+        summary += [*self.own_past.signals(item_id), *[0.0] * 13]  # it reads no live counts
+        support = tables.support.tolist()
+        summary += [support[candidate] / 3, 0.0, support[self.items[-1]] / 3]
+        summary.append(float(tables.recent_support[candidate]) / 3)
         for place in reversed(range(max(0, len(self.items) - 4 * size), len(self.items))):
-            if len(found) < size and all(self.items[place] != match[0] for match in found):
+            is_new = all(self.item_ids[place] != self.item_ids[match[1]] for match in found)
+            if len(found) < size and is_new:
                 found.append((self.items[place], place, 2, 0.0))
         rows = [
             (item, self._context(place, relation), similarity)

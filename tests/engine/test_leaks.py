@@ -7,6 +7,7 @@ import torch
 from msgspec.structs import replace
 
 from engine.log import Log
+from engine.search.mixture import SOURCES
 from engine.training.data.catalogue import Catalogue
 from engine.training.data.dataset import Dataset
 from engine.training.data.holdout import hold_out
@@ -51,13 +52,14 @@ def test_the_rankers_inputs_and_scores_ignore_the_future(trained, same_vocabular
     changed = Dataset.of(with_another_future(trained.log, pl.col("timestamp") >= moment))
     # Before each user's first changed event, and before a later one.
     cuts = original.cuts_after(original.times < moment)
-    users = np.flatnonzero(cuts + 3 < original.starts[1:])
+    users = np.flatnonzero((cuts > original.starts[:-1]) & (cuts + 3 < original.starts[1:]))
     until = np.column_stack([cuts[users], cuts[users] + 3]).ravel()
 
     def features_and_scores(data):
-        replay = Replay(data, model.network.encoder, model.tables.search, model.config)
-        examples = replay.before(until)
-        fit = SequenceFit(model.network.ranker.sequence, replay.item_table, model.config)
+        replay = Replay(data, model.network.encoder, model.tables.search, model.config, live=True)
+        examples = replay.before(until, [(source, 4) for source in SOURCES])
+        tower = model.network.ranker.sequence
+        fit = SequenceFit(tower, replay.item_table, replay.is_trained, model.config)
         with torch.no_grad():
             logits = fit.forward(examples, np.arange(len(until)))
         return [

@@ -109,7 +109,9 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
             ):
                 is_unbounded = config.model.is_sliding or config.model.attention == "inputs"
                 count = length if is_unbounded else min(length, config.model.reach())
-                tokens = torch.from_numpy(latest_tokens(batch.states.of([user]), count)[0])
+                tokens = torch.from_numpy(
+                    latest_tokens(batch.states.of([user]), count, served.items.input_items)[0]
+                )
                 with torch.no_grad():
                     fresh = encoder.after(
                         table[tokens[..., 0]], tokens, torch.tensor([tokens.shape[1]])
@@ -202,7 +204,9 @@ def test_the_other_searches_find_the_users_tracks_by_the_candidates_artist(train
     history = history_of(
         "u", [Event("u", each, EventType.PLAY, 1) for each in ("t11", "t12", *others)]
     )
-    found = model.search.describe(model.cache.update([history]), model.items.rows(["t15"])[None])
+    found = model.search.describe(
+        model.cache.update([history]), model.items.numbers.find(["t15"])[None]
+    )
     assert set(bundle.vocabulary.item_ids[found.match_items[0, 0, :2]]) == {"t11", "t12"}
 
 

@@ -7,9 +7,10 @@ from hypothesis import strategies as st
 
 from schemas.event import Event, EventType
 from tests.engine.reference import FreshPass
-from tests.support.models import history_of, recommender_of
+from tests.support.models import history_of, recommender_of, with_sources
 
 TOLERANCE = 5e-4  # relative
+COUNTED = [("transitions", 8)]
 ATTRIBUTES = {"country": "JP"}
 TYPES = [*[EventType.CLICK, EventType.PLAY, EventType.IMPRESSION] * 8, EventType.FAVOURITE]
 
@@ -30,7 +31,9 @@ class Users:
             disliked = chance.random() < 0.03 and len(events) < 300
             kind = EventType.DISLIKE if disliked else chance.choice(TYPES)
             again = events and chance.random() < 0.3
-            item = events[-1].item_id if again else f"t{chance.randrange(320)}"  # some are unknown
+            # A few items come often, so that the user has routines. Some others are untrained.
+            other = f"t{chance.randrange(chance.choice([6, 320]))}"
+            item = events[-1].item_id if again else other
             events.append(Event(user, item, kind, time, None, chance.choice([None, 0, 90_000])))
             history.add(events[-1])
 
@@ -73,7 +76,10 @@ arrival = st.tuples(
     st.sampled_from([0, 3000, 6000, 10**6]),
 )
 def test_any_mix_of_batches_late_events_and_evictions(trained, seed, batches, cache_bytes):
-    recommender, users = recommender_of(trained.bundle, cache_bytes), Users(seed)
+    recommender, users = (
+        recommender_of(with_sources(trained.bundle, COUNTED), cache_bytes),
+        Users(seed),
+    )
     for batch in batches:
         for user, count, late, reloaded in batch:
             users.add(user, count, late)
@@ -83,7 +89,7 @@ def test_any_mix_of_batches_late_events_and_evictions(trained, seed, batches, ca
 
 
 def test_every_length_from_one_and_few_of_them_build_the_state_again(trained):
-    recommender, users = recommender_of(trained.bundle), Users(1)
+    recommender, users = recommender_of(with_sources(trained.bundle, COUNTED)), Users(1)
     for _ in range(120):
         users.add("a", 1)
         check(trained, recommender, users, "a")
@@ -92,7 +98,7 @@ def test_every_length_from_one_and_few_of_them_build_the_state_again(trained):
 
 @pytest.mark.parametrize("events", [4000, 40_000])
 def test_long_histories(trained, events):
-    recommender, users = recommender_of(trained.bundle), Users(events)
+    recommender, users = recommender_of(with_sources(trained.bundle, COUNTED)), Users(events)
     users.add("a", events)
     for late in (0, 0, 1, 0):
         check(trained, recommender, users, "a")

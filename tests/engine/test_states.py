@@ -12,6 +12,7 @@ import pytest
 import engine
 from engine import features as f
 from engine.history.history import History
+from engine.history.item_numbers import ItemNumbers
 from engine.history.state_cache import StateCache
 from engine.history.states import States, place
 from engine.history.tokens import absorb
@@ -34,7 +35,7 @@ def test_overfilling_a_state_raises_and_leaves_its_neighbour_alone():
     absorb_into(states, 1, 3)
     with pytest.raises(IndexError, match="no room"):
         absorb_into(states, 0, 50)
-    assert states.tokens_of(1)["key"].tolist() == [1, 2, 3]
+    assert states.tokens_of(1)["item"].tolist() == [1, 2, 3]
 
 
 def test_a_range_or_a_place_outside_its_array_raises():
@@ -53,7 +54,10 @@ def test_a_range_or_a_place_outside_its_array_raises():
 
 @pytest.mark.parametrize("budget", [0, 2500, 9000, 40_000])
 def test_a_ring_of_any_size_gives_each_user_their_own_events(budget):
-    chance, caches = random.Random(budget), [StateCache(VOCABULARY, budget) for _ in range(2)]
+    chance, caches = (
+        random.Random(budget),
+        [StateCache(ItemNumbers(VOCABULARY, 0), budget) for _ in range(2)],
+    )
     histories = [History(f"u{n}") for n in range(40)]
     for time in range(1500):
         batch = chance.sample(histories, chance.choice([1, 1, 2, 5, 20]))
@@ -62,8 +66,17 @@ def test_a_ring_of_any_size_gives_each_user_their_own_events(budget):
                 history.add(Event("", f"i{chance.randrange(3000)}", EventType.CLICK, time))
         states = caches[chance.random() < 0.05].update(batch)
         for user, history in enumerate(batch):
-            assert np.array_equal(states.tokens_of(user)["key"], VOCABULARY.keys(history.item_ids))
+            assert np.array_equal(
+                states.tokens_of(user)["item"], VOCABULARY.items(history.item_ids)
+            )
     assert (caches[0].hits > 0) == (budget > 0)
+
+
+def test_untrained_items_keep_their_numbers_until_there_is_no_room():
+    numbers = ItemNumbers(VOCABULARY, 2)
+    assert numbers.find(["a", "i0"]).tolist() == [f.UNKNOWN, 1]
+    assert numbers.assign(["a", "b", "a", "c"]).tolist() == [3001, 3002, 3001, f.UNKNOWN]
+    assert numbers.item_ids[numbers.find(["b", "i5"])].tolist() == ["b", "i5"]
 
 
 def test_the_default_budget_holds_a_hundred_thousand_users_of_165_events():
@@ -73,7 +86,7 @@ def test_the_default_budget_holds_a_hundred_thousand_users_of_165_events():
     histories = [
         History(f"u{n}", item_ids[:own], np.zeros(own, f.EVENT)) for n, own in enumerate(lengths)
     ]
-    cache = StateCache(VOCABULARY, int(settings.encoding_cache_mb * MEGABYTE / 100))
+    cache = StateCache(ItemNumbers(VOCABULARY, 0), int(settings.encoding_cache_mb * MEGABYTE / 100))
     for start in [*range(0, 1000, 50)] * 2:
         cache.update(histories[start : start + 50])
     assert (cache.hits, cache.misses) == (1000, 1000)

@@ -15,8 +15,8 @@ from engine.runtime.backend import UnavailableError
 from engine.runtime.bundle import BundleError
 from engine.serving.model import ServedModel
 from schemas.catalogue import Item
-from tests.engine.test_serving_equals_a_fresh_pass import Users, check
-from tests.support.models import histories_of, recommender_of
+from tests.engine.test_serving_equals_a_fresh_pass import COUNTED, Users, check
+from tests.support.models import histories_of, recommender_of, with_sources
 from tests.support.site import assert_same_list
 
 
@@ -30,7 +30,10 @@ def chosen(request):
 
 
 def test_it_equals_a_fresh_pass_through_misses_and_evictions(trained, chosen):
-    recommender, users = recommender_of(trained.bundle, 3000, backend=chosen), Users(5)
+    recommender, users = (
+        recommender_of(with_sources(trained.bundle, COUNTED), 3000, backend=chosen),
+        Users(5),
+    )
     for round_ in range(12):
         names = "abcdefg"[round_ % 3 : 3 + round_ % 5]
         for place, name in enumerate(names):

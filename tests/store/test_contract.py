@@ -179,7 +179,7 @@ def test_trending_counts_recent_users_not_impressions_or_repeats(stores):
         + [click("fan", "spammed", 1000 + n) for n in range(9)]
         + [click(f"u{n}", "shown", 1000, type=EventType.IMPRESSION) for n in range(9)]
     )
-    assert [item for item, _ in Trending(*stores.events.latest_engagement(2000))] == [
+    assert [item for item, _ in Trending(*stores.events.latest_interactions(2000))] == [
         "new",
         "spammed",
         "old",

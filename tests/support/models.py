@@ -1,5 +1,6 @@
 """Small models, and histories for them."""
 
+import dataclasses
 from collections import defaultdict
 
 import msgspec
@@ -7,12 +8,17 @@ import msgspec
 from engine.config import configure
 from engine.history.history import History
 from engine.rules.policy import Policy
+from engine.runtime.bundle import Bundle
 from engine.runtime.choice import CPU
+from engine.runtime.export import write_bundle
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
+from engine.training.pipeline import train
 
 NOW_MS = 2_000_000_000_000
-SMALL = {"model.width": 32, "model.window": 8, "training.max_epochs": 4, "ranker.max_epochs": 3}
+SMALL = {"model.width": 32, "model.window": 8, "training.max_epochs": 4, "ranker.max_epochs": 2}
+# So that a list depends on its user alone, and can be compared with one that is made later.
+SMALL["retrieval.live_counts"] = "false"
 SMALL_FLAGS = ["--preset", "quick", *(f"--set={key}={value}" for key, value in SMALL.items())]
 
 
@@ -41,10 +47,22 @@ def history_of(user_id, events, attributes=None):
 def recommender_of(bundle, cache_bytes=1 << 24, policy=None, trending=None, backend=CPU):
     policy = policy or Policy()
     recommender = Recommender(policy, lambda: trending)
-    recommender.use(ServedModel("1", bundle, cache_bytes, policy.exclude_seen, backend))
+    recommender.use(ServedModel("1", bundle, cache_bytes, policy, backend))
     return recommender
 
 
 def write_events(path, events):
     path.write_bytes(msgspec.json.Encoder().encode_lines(event.to_message() for event in events))
     return path
+
+
+def with_sources(bundle, turns):
+    facts = msgspec.structs.replace(bundle.manifest.facts, sources=turns)
+    return dataclasses.replace(
+        bundle, manifest=msgspec.structs.replace(bundle.manifest, facts=facts)
+    )
+
+
+def bundle_of(log, config, folder):
+    write_bundle(train(log, config, NOW_MS), folder)
+    return Bundle.load(folder)

@@ -17,6 +17,7 @@ from engine.training.data.catalogue import Catalogue
 _SESSION_GAP_MS = 30 * 60 * 1000
 _REPEATS_MATTER_ABOVE = 0.05
 _USERS_AT_ONCE = 4096
+_TIMED_SHARE, _EVEN_SHARE = 0.15, 0.9
 
 
 @dataclass(frozen=True)
@@ -107,7 +108,7 @@ class Dataset:
             own = np.arange(self.token_starts[first], self.token_starts[users[-1] + 1])
             shifts = states.column("start") - self.token_starts[users]
             made = states.tokens[own + np.repeat(shifts, states.lengths)]
-            tokens[own] = np.column_stack([made["key"], made["features"]])
+            tokens[own] = np.column_stack([made["item"], made["features"]])
         return tokens
 
     def successors(self, take_ups: Ints) -> tuple[Ints, Floats]:
@@ -160,6 +161,7 @@ class Dataset:
 
     @property
     def exclude_seen(self) -> bool:
+        """Whether repeats are so rare that only the user's own past should offer them."""
         return self.repeat_share < _REPEATS_MATTER_ABOVE
 
     @cached_property
@@ -171,6 +173,39 @@ class Dataset:
             pairs = self.token_users.astype(np.int64) * self.item_count + self.items[events]
             opens &= pl.Series(pairs).is_first_distinct().to_numpy()
         return np.flatnonzero(opens)
+
+    @cached_property
+    def moves(self) -> Ints:
+        """The tokens at which a user goes from one item to another: what lists are judged on."""
+        opens = self.run_starts & (self.types[self.token_events] != f.DISLIKE)
+        opens[self.token_starts[:-1][np.diff(self.token_starts) > 0]] = False
+        return np.flatnonzero(opens)
+
+    @cached_property
+    def stays(self) -> Ints:
+        """The tokens at which a user does again what opened their visit to the current item."""
+        types, places = self.types[self.token_events], np.arange(len(self.token_events))
+        openers = np.maximum.accumulate(np.where(self.run_starts, places, 0))
+        return np.flatnonzero(~self.run_starts & (types == types[openers]) & (types <= f.PLAY))
+
+    @cached_property
+    def is_chronological(self) -> bool:
+        """Whether the times tell how users' events interleave.
+
+        Made-up times go in even steps, and put users one after another or start them all at once.
+        """
+        timed = np.flatnonzero(self.times > 0)
+        if len(timed) <= _TIMED_SHARE * len(self.times):
+            return False
+        is_first = np.diff(self.users[timed], prepend=-1) != 0
+        gaps, first_times = (
+            np.diff(self.times[timed], prepend=0)[~is_first],
+            self.times[timed[is_first]],
+        )
+        if len(gaps) and np.mean(gaps == np.median(gaps)) < _EVEN_SHARE:
+            return True
+        changes = np.count_nonzero(np.diff(self.users[timed[np.argsort(self.order[timed])]]))
+        return bool(changes >= len(first_times) and np.ptp(first_times) > 0)
 
     @cached_property
     def is_predictable(self) -> Flags:

@@ -4,9 +4,12 @@ import numpy as np
 
 from engine.arrays import Ints
 from engine.training.data.dataset import Dataset
+from engine.training.data.fairness import fair_rows
 from engine.training.data.labels import TaskExamples
 
 _IMPRESSION_SHARE = 0.3
+_RECENT_SHARE = 0.15
+_PASSING_SHARE = 0.2
 _TAIL_SHARE = 0.06
 _NEWCOMER_SHARE = 0.03
 
@@ -18,7 +21,23 @@ def hold_out(data: Dataset, examples: TaskExamples, limit: int, seed: int) -> In
         held = data.token_events[data.predictable] >= cuts[data.token_users[data.predictable]]
         if 0 < held.mean() < 0.5:
             return cuts
+    if data.is_chronological or _has_passing_visitors(data):
+        return _newest(data, limit)
     return _by_user(data, limit, np.random.default_rng(seed))
+
+
+def _has_passing_visitors(data: Dataset) -> bool:
+    """Where many users take a single step, the next lists are for new users, not for these."""
+    steps = np.bincount(data.token_users[data.predictable])
+    return bool(np.mean(steps[steps > 0] == 1) > _PASSING_SHARE)
+
+
+def _newest(data: Dataset, limit: int) -> Ints:
+    """Then the ranker meets what it will serve: an encoder that ages, and items that it lacks."""
+    events = data.token_events[data.predictable]
+    events = events[fair_rows(data.users[events])]
+    held = max(1, min(limit, int(_RECENT_SHARE * len(events))))
+    return data.cuts_after(data.order < np.sort(data.order[events])[-held])
 
 
 def _by_time(data: Dataset, examples: TaskExamples, limit: int) -> Ints:

@@ -12,30 +12,26 @@ _BUILD_EFFORT = 100
 _REPRODUCIBLE_UP_TO = 50_000  # a build on several threads differs from run to run
 
 
-def neighbour_lists(vectors: Floats, count: int) -> tuple[Ints, Ints]:
-    """Each item's most similar other items by cosine, and the similarities in bytes."""
+def neighbour_lists(vectors: Floats, trained: Ints, count: int) -> tuple[Ints, Ints]:
+    """Returns each trained item's most similar others by cosine, and the similarities in bytes."""
     unit = directions(vectors)
-    index = _index(unit)
+    index = _index(unit[trained], trained)
     neighbours = np.zeros((len(vectors), count), np.int32)
     similarities = np.zeros((len(vectors), count), np.uint8)
-    for start in range(1, len(vectors), 4096):
-        queries = unit[start : start + 4096]
-        items, products = _search(index, queries, min(count + 1, len(vectors) - 1))
-        wanted = items.shape[1]
-        itself = items == np.arange(start, start + len(queries))[:, None]
-        others = np.argsort(itself, axis=1, kind="stable")[:, : wanted - 1]
-        block = np.s_[start : start + len(queries), : wanted - 1]
-        neighbours[block] = np.take_along_axis(items, others, 1)
-        similarities[block] = as_bytes(np.take_along_axis(products, others, 1))
+    for own in np.array_split(trained, 1 + len(trained) // 4096):
+        items, products = _search(index, unit[own], min(count + 1, len(trained)))
+        found = items.shape[1] - 1
+        others = np.argsort(items == own[:, None], axis=1, kind="stable")[:, :found]
+        neighbours[own, :found] = np.take_along_axis(items, others, 1)
+        similarities[own, :found] = as_bytes(np.take_along_axis(products, others, 1))
     return neighbours, similarities
 
 
-def _index(unit: Floats) -> hnswlib.Index:
-    """Of all items but the unknown one, row 0."""
+def _index(unit: Floats, items: Ints) -> hnswlib.Index:
     index = hnswlib.Index("ip", unit.shape[1])
-    index.init_index(len(unit) - 1, M=_LINKS, ef_construction=_BUILD_EFFORT, random_seed=0)
+    index.init_index(len(unit), M=_LINKS, ef_construction=_BUILD_EFFORT, random_seed=0)
     threads = 1 if len(unit) <= _REPRODUCIBLE_UP_TO else torch.get_num_threads()
-    index.add_items(unit[1:], np.arange(1, len(unit)), num_threads=threads)
+    index.add_items(unit, items, num_threads=threads)
     return index
 
 

@@ -14,6 +14,7 @@ from engine.features import TOKEN_ITEM
 from engine.model.encoder import Encoder
 from engine.model.items import ItemEmbedding
 from engine.training.data.dataset import Dataset
+from engine.training.data.fairness import fair_rows
 from engine.training.encoder import parallel
 from engine.training.encoder.checkpoint import Checkpoint
 from engine.training.encoder.contexts import vectors_at
@@ -36,7 +37,7 @@ class EncoderFit:
         self._steps = EncoderSteps(items, encoder, data, config)
         self._cuts = np.searchsorted(data.token_events, cuts)
         held = data.predictable[data.predictable >= self._cuts[data.token_users[data.predictable]]]
-        self.held_out = held
+        held = held[fair_rows(data.token_users[held])]
         share = _VALIDATION_EXAMPLES / len(held)
         self._validation = held[
             self._random(0).random(data.user_count)[data.token_users[held]] < share

@@ -1,6 +1,6 @@
 """The ranker's inputs, made by replaying histories through serving's own state and search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +10,20 @@ from engine import features as f
 from engine.arrays import Floats, Ints
 from engine.config import Config
 from engine.history.states import States
-from engine.history.tokens import absorb
 from engine.model.encoder import Encoder
 from engine.rules.permits import Permits
 from engine.search.content import COLUMNS, ContentMatch
 from engine.search.gsu import Matches
 from engine.search.index import ItemIndex, cluster
-from engine.search.search import Found, Search
+from engine.search.live_counts import LiveCounts
+from engine.search.mixture import Source, Turns
+from engine.search.search import Found, Repeats, Search
 from engine.search.tables import SearchTables
 from engine.training.data.dataset import Dataset
 from engine.training.data.item_statistics import statistics_before
 from engine.training.data.labels import TaskExamples
+from engine.training.data.timeline import Timeline
 from engine.training.encoder.contexts import vectors_at
-
-_USERS_AT_ONCE = 256
 
 
 class CountsExamples(NamedTuple):
@@ -43,29 +43,6 @@ class SequenceExamples(NamedTuple):
     found: Found
 
 
-def moments_before(data: Dataset, until: Ints) -> Iterator[tuple[Ints, States]]:
-    """Rows of ascending `until` with distinct users, and each user's state before that event.
-
-    The states move on when the next rows are taken.
-    """
-    firsts = np.flatnonzero(np.diff(data.users[until], prepend=-1))
-    ends = np.append(firsts[1:], len(until))
-    busiest_first = np.argsort(firsts - ends, kind="stable")
-    for start in range(0, len(firsts), _USERS_AT_ONCE):
-        chosen = busiest_first[start : start + _USERS_AT_ONCE]
-        rows, last = firsts[chosen], ends[chosen]
-        users = data.users[until[rows]]
-        states, absorbed = data.empty_states(users), data.starts[users]
-        while len(rows):
-            absorb(states, absorbed, until[rows].astype(np.int64), data.items, data.events)
-            yield rows, states
-            more = rows + 1 < last
-            absorbed = until[rows][more].astype(np.int64)
-            rows = rows[more] + 1
-            last = last[more]
-            states = states.of(more)
-
-
 def _blank(examples: int, candidates: int, events: int) -> Found:
     chosen = np.zeros((examples, candidates), np.int32)
     signals = np.zeros((*chosen.shape, len(f.LAYOUT.signals)), np.float32)
@@ -78,7 +55,7 @@ def counts_examples(
     counts = np.empty((len(examples), len(f.LAYOUT.counts)), np.float32)
     signals = np.zeros((len(examples), len(f.LAYOUT.signals[COLUMNS])), np.float32)
     content = ContentMatch(data.catalogue.content, label_shares)
-    for rows, states in moments_before(data, examples.until):
+    for rows, states in Timeline(data, examples.until, in_time=False).states():
         counts[rows] = states.counts
         signals[rows] = content.describe(states, examples.items[rows, None])[:, 0]
     profiles = data.profiles[examples.users]
@@ -87,31 +64,53 @@ def counts_examples(
 
 class Replay:
     def __init__(
-        self, data: Dataset, encoder: Encoder, tables: SearchTables, config: Config
+        self, data: Dataset, encoder: Encoder, tables: SearchTables, config: Config, live: bool
     ) -> None:
         self._data, self._encoder, self._config = data, encoder, config
+        self._tables, self._is_live = tables, live
         self.item_table = torch.from_numpy(tables.item_vectors).to(encoder.device)
-        indexed = config.retrieval.uses_index(data.item_count - 1)
-        index = ItemIndex.of(tables.item_vectors, cluster(tables.item_vectors)) if indexed else None
-        self._search = Search(tables, index, config, data.catalogue.vocabulary.names)
+        self.is_trained = torch.from_numpy(tables.support > 0).to(encoder.device)
+        self._index = None
+        if config.retrieval.uses_index(data.item_count - 1):
+            self._index = ItemIndex.of(tables.item_vectors, cluster(tables.item_vectors))
 
-    def before(self, until: Ints, items: Ints | None = None) -> SequenceExamples:
-        """Before each event: its given item, or else the candidates that serving would retrieve."""
-        data, search, count = self._data, self._search, self._config.retrieval.candidates
-        vectors = self._vectors_before(until)
+    def proposals(self, until: Ints, sources: Sequence[Source]) -> Ints:
+        """Returns [events, sources, candidates]: what each source offers before each event."""
+        vectors, count = self._vectors_before(until), self._config.retrieval.candidates
+        proposed = np.zeros((len(until), len(sources), count), np.int32)
+        for rows, search, states, permits in self._rounds(until, []):
+            for column, source in enumerate(sources):
+                own = search.propose(source, states, vectors[rows], permits, count)
+                proposed[rows, column] = own
+        return proposed
+
+    def before(self, until: Ints, turns: Turns, items: Ints | None = None) -> SequenceExamples:
+        """Before each event: its given item, or else the candidates that serving would find."""
+        vectors, count = self._vectors_before(until), self._config.retrieval.candidates
         counts = np.empty((len(until), len(f.LAYOUT.counts)), np.float32)
-        permits = Permits.without_rules(data.item_count, data.exclude_seen)
         found = _blank(len(until), count if items is None else 1, self._config.gsu.events)
-        for rows, states in moments_before(data, until):
+        for rows, search, states, permits in self._rounds(until, turns):
             if items is None:
-                everyone = permits.of(np.zeros(len(rows), np.int64))
-                own = search.retrieve(states, vectors[rows], everyone, count)
+                candidates = search.candidates(states, vectors[rows], permits, count)
             else:
-                own = search.describe(states, items[rows, None])
-            for column, values in zip(found, own, strict=True):
+                candidates = items[rows, None]
+            for column, values in zip(found, search.describe(states, candidates), strict=True):
                 column[rows] = values
             counts[rows] = states.counts
         return SequenceExamples(vectors, counts, found)
+
+    def _rounds(self, until: Ints, turns: Turns) -> Iterator[tuple[Ints, Search, States, Permits]]:
+        """The search's live counts stand as they did at each round's time."""
+        data, names = self._data, self._data.catalogue.vocabulary.names
+        live = LiveCounts.empty(data.item_count) if self._is_live else None
+        repeats = Repeats(from_every_source=not data.exclude_seen, current_item=True)
+        search = Search(self._tables, self._index, self._config, names, turns, repeats, live)
+        permits = Permits.without_rules(data.item_count, exclude_seen=False)
+        timeline = Timeline(data, until, self._is_live)
+        for rows, states in timeline.states():
+            if live:
+                timeline.count_before(rows, live)
+            yield rows, search, states, permits.of(np.zeros(len(rows), np.int64))
 
     def _vectors_before(self, until: Ints) -> Floats:
         """Zero for a user with no token yet."""
@@ -121,6 +120,7 @@ class Replay:
         vectors = np.zeros((len(until), model.width), np.float32)
         if started.any():
             tokens, token_of = np.unique(latest[started], return_inverse=True)
-            encoded = vectors_at(self._encoder, self.item_table, data, tokens, model.reach())
+            inputs = torch.where(self.is_trained[:, None], self.item_table, self.item_table[0])
+            encoded = vectors_at(self._encoder, inputs, data, tokens, model.reach())
             vectors[started] = encoded[torch.from_numpy(token_of)].cpu().numpy()
         return vectors

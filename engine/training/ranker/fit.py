@@ -1,34 +1,29 @@
-"""Fits the ranker's two towers, each with early stopping on users that it does not learn from."""
+"""Fits the ranker's two towers."""
 
-import copy
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from engine.arrays import Array, Flags, Floats, Ints
 from engine.config import Config, LossWeights
-from engine.features import CLICK
-from engine.model.ranker import CountsTower, Matches, SequenceTower, describe_user
+from engine.features import CLICK, UNKNOWN
+from engine.model.ranker import CountsTower, describe_user
+from engine.model.sequence_tower import Matches, SequenceTower
 from engine.training.data.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
+from engine.training.ranker.descent import Descent, Objective, descend
 from engine.training.ranker.examples import CountsExamples, SequenceExamples
 from schemas.recommendation import TASKS
 
-_RATE = 0.004
 _SHRINKAGE = 0.1  # in logits
-_MIN_STEPS, _MAX_STEPS = 30, 300  # in an epoch
-_EXAMPLES_PER_STEP = 256
-
-
-@dataclass(frozen=True)
-class Objective:
-    loss: Callable[[Ints], Tensor]  # the mean over some examples
-    validating: Flags  # for each example
+_RATE, _EXAMPLES_PER_STEP = 0.004, 256
+# Without the ESU a step costs a tenth, so the signals' weights get many more and bolder ones.
+_SIGNALS_RATE, _SIGNALS_EXAMPLES_PER_STEP, _SIGNALS_EPOCHS = 0.015, 96, 3
+_JOINT_RATE = 0.002
 
 
 def task_loss(logits: Tensor, labels: Tensor, weights: LossWeights) -> Tensor:
@@ -68,7 +63,8 @@ def fit_counts_tower(
     objective = Objective(
         lambda rows: task_loss(logits(rows), targets[rows], config.loss), validating
     )
-    _fit(tower, [objective], config, partial(progress, "Training the task heads"))
+    descent = Descent(config.ranker.max_epochs, _RATE, _EXAMPLES_PER_STEP, config.training.seed)
+    descend(tower, [objective], descent, partial(progress, "Training the task heads"))
     with torch.no_grad():
         return torch.cat(
             [logits(slice(start, start + 8192)) for start in range(0, len(labels), 8192)]
@@ -78,11 +74,16 @@ def fit_counts_tower(
 class SequenceFit:
     """Collects the sequence tower's objectives, then fits them together."""
 
-    def __init__(self, tower: SequenceTower, item_table: Tensor, config: Config) -> None:
+    def __init__(
+        self, tower: SequenceTower, item_table: Tensor, is_trained: Tensor, config: Config
+    ) -> None:
         self._tower, self._item_table, self._config = tower, item_table, config
+        self._is_trained = is_trained[:, None]
         self._objectives: list[Objective] = []
+        self._with_esu = True
 
     def add_next_item(self, examples: SequenceExamples, targets: Ints, validating: Flags) -> None:
+        self._fit_scale(examples, np.arange(0, len(targets), 1 + len(targets) // 2048))
         hits = examples.found.candidates == targets[:, None]
         columns = np.where(hits.any(1), hits.argmax(1), hits.shape[1])
         (classes,) = _tensors([columns], self._item_table.device)
@@ -120,7 +121,21 @@ class SequenceFit:
         self._objectives.append(Objective(loss, validating))
 
     def fit(self, progress: Progress) -> None:
-        _fit(self._tower, self._objectives, self._config, partial(progress, "Training the ranker"))
+        """Fits a new tower to the signals alone first, and then everything gently."""
+        tower, epochs, seed = (
+            self._tower,
+            self._config.ranker.max_epochs,
+            self._config.training.seed,
+        )
+        if is_new := not tower.out.weight.any():
+            self._with_esu = False
+            descent = Descent(
+                _SIGNALS_EPOCHS * epochs, _SIGNALS_RATE, _SIGNALS_EXAMPLES_PER_STEP, seed
+            )
+            descend(tower, self._objectives, descent, partial(progress, "Weighing the signals"))
+            self._with_esu = True
+        descent = Descent(epochs, _JOINT_RATE, _EXAMPLES_PER_STEP, seed, may_stay=not is_new)
+        descend(tower, self._objectives, descent, partial(progress, "Training the ESU"))
 
     @torch.no_grad()
     def next_item_metrics(
@@ -140,77 +155,34 @@ class SequenceFit:
             "ndcg@10": round(float((ranked @ discounts).mean()), 4),
         }
 
+    @torch.no_grad()
+    def _fit_scale(self, examples: SequenceExamples, rows: Ints) -> None:
+        columns = examples.user_vectors, examples.found.candidates, examples.found.signals
+        vectors, candidates, signals = _tensors([c[rows] for c in columns], self._item_table.device)
+        affinity = self._tower.affinity(vectors, candidates, self._item_table)
+        self._tower.fit_scale(signals[candidates != UNKNOWN], affinity[candidates != UNKNOWN])
+
     def forward(self, examples: SequenceExamples, rows: Ints) -> tuple[Tensor, Tensor]:
         vectors, counts, candidates, items, *found = _tensors(
             [column[rows] for column in (examples.user_vectors, examples.counts, *examples.found)],
             self._item_table.device,
         )
-        table = self._item_table
+        tower, table, is_trained = self._tower, self._item_table, self._is_trained
+        if not self._with_esu:
+            with torch.no_grad():
+                affinity = tower.affinity(vectors, candidates, table)
+            return tower.weigh(affinity, counts, candidates, found[-1], tower.from_vectors.bias)
         if len(table) > items.numel():
             # Project only the items in use. The unknown item keeps row 0.
             used = torch.cat([items.new_zeros(1), candidates.flatten(), items.flatten()]).unique()
             candidates = torch.searchsorted(used, candidates)
             items = torch.searchsorted(used, items)
-            table = table[used]
+            table, is_trained = table[used], is_trained[used]
+        esu_vectors = self._tower.project(table) * is_trained
         next_logits, corrections, _ = self._tower(
-            vectors, counts, candidates, Matches(items, *found), table, self._tower.project(table)
+            vectors, counts, candidates, Matches(items, *found), table, esu_vectors
         )
         return next_logits, corrections
-
-
-def _fit(
-    tower: nn.Module,
-    objectives: Sequence[Objective],
-    config: Config,
-    report: Callable[[float], None],
-) -> None:
-    random = np.random.default_rng(config.training.seed)
-    epochs = config.ranker.max_epochs
-    learning = [np.flatnonzero(~objective.validating) for objective in objectives]
-    steps = int(np.clip(len(learning[0]) // _EXAMPLES_PER_STEP, _MIN_STEPS, _MAX_STEPS))
-    optimiser = torch.optim.AdamW(tower.parameters(), _RATE, weight_decay=0.05, fused=True)
-    # The average of recent weights is what is judged and kept.
-    average = torch.optim.swa_utils.AveragedModel(
-        tower, multi_avg_fn=torch.optim.swa_utils.get_ema_multi_avg_fn(1 - 2 / steps)
-    )
-    best_loss, best = _validation_loss(tower, objectives), copy.deepcopy(tower.state_dict())
-    stalled = 0
-    for epoch in range(epochs):
-        tower.train()
-        parts = [np.array_split(random.permutation(rows), steps) for rows in learning]
-        for step, batch in enumerate(zip(*parts, strict=True)):
-            pairs = zip(objectives, batch, strict=True)
-            if losses := [objective.loss(rows) for objective, rows in pairs if len(rows)]:
-                torch.stack(losses).sum().backward()
-                nn.utils.clip_grad_norm_(tower.parameters(), 1.0)
-                optimiser.step()
-                optimiser.zero_grad()
-                average.update_parameters(tower)
-            report((epoch + step / steps) / epochs)
-
-        current = copy.deepcopy(tower.state_dict())
-        tower.load_state_dict(average.module.state_dict())
-        stalled += 1
-        if (loss := _validation_loss(tower, objectives)) < best_loss:
-            best_loss, best, stalled = loss, copy.deepcopy(tower.state_dict()), 0
-        tower.load_state_dict(current)
-        if stalled == 2:
-            break
-    tower.load_state_dict(best)
-    tower.eval()
-    report(1)
-
-
-@torch.no_grad()
-def _validation_loss(tower: nn.Module, objectives: Sequence[Objective]) -> float:
-    tower.eval()
-    total = 0.0
-    for objective in objectives:
-        rows = np.flatnonzero(objective.validating)
-        for start in range(0, len(rows), 1024):
-            part = rows[start : start + 1024]
-            total += float(objective.loss(part)) * len(part) / len(rows)
-    return total
 
 
 def _tensors(arrays: Sequence[Array], device: torch.device) -> list[Tensor]:

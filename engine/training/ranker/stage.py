@@ -1,76 +1,116 @@
 """Trains the ranker on top of an encoder that has not seen the held-out events."""
 
 import math
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from engine.arrays import Flags, Ints
 from engine.config import Config
-from engine.features import TOKEN_ITEM
 from engine.runtime.export import Network
-from engine.search.tables import SearchTables
+from engine.search.mixture import LIVE, SOURCES, Source, Turns, depths, fixed_turns
 from engine.training.data.dataset import Dataset
+from engine.training.data.fairness import fair_rows
 from engine.training.data.holdout import rows_of_random_users
 from engine.training.data.labels import TaskExamples
-from engine.training.data.neighbours import neighbour_lists
 from engine.training.progress import Progress
 from engine.training.ranker.examples import Replay, counts_examples
 from engine.training.ranker.fit import SequenceFit, fit_counts_tower
+from engine.training.ranker.turns import choose_turns
+from engine.training.tables import centre_ranker, search_tables
 
 _VALIDATION_SHARE = 0.15
+_EXAMPLES_FOR_TURNS = 12_000
+# Whatever the log shows, an item that appears after the training needs a way into the lists.
+_WAYS_IN: Turns = (("live steps", 2), ("popular now", 2))
 
 
-def search_tables(network: Network, data: Dataset, take_ups: Ints, config: Config) -> SearchTables:
-    """Also centres the ranker on the mean of what users take, which the softmax leaves free."""
-    vectors = network.items.table().cpu().numpy()
-    taken = data.tokens[take_ups, TOKEN_ITEM]
-    uses = np.bincount(taken, minlength=data.item_count)
-    network.ranker.sequence.centre.copy_(torch.from_numpy(uses / uses.sum() @ vectors))
-    neighbours = neighbour_lists(vectors, config.gsu.neighbours)
-    content = (data.catalogue.content, data.catalogue.label_shares(taken))
-    return SearchTables(vectors, *neighbours, *data.successors(take_ups), *content)
+class RankerFacts(NamedTuple):
+    """What the ranker was trained with, and must be served with."""
+
+    sources: list[tuple[Source, int]]
+    live_counts: bool
+    metrics: dict[str, float]
 
 
-def fit_ranker(
-    network: Network,
-    data: Dataset,
-    counted: TaskExamples,
-    examples: TaskExamples,
-    cuts: Ints,
-    held_take_ups: Ints,
-    config: Config,
-    progress: Progress,
-) -> dict[str, float]:
-    """It learns from `examples`. The items' statistics come from all that are `counted`."""
-    random = np.random.default_rng([config.training.seed, 4])
-    torch.manual_seed(config.training.seed)
-    tables = search_tables(network, data, np.setdiff1d(data.take_ups, held_take_ups), config)
-    inputs = counts_examples(data, counted, examples, tables.label_shares)
-    validating = _validation_split(examples.users, random)
-    base_logits = fit_counts_tower(
-        network.ranker.counts, inputs, examples.labels, validating, config, progress
-    )
+def reads_live_counts(data: Dataset, config: Config) -> bool:
+    return config.retrieval.live_counts and data.is_chronological
 
-    progress("Training the ranker", 0)
-    replay = Replay(data, network.encoder, tables, config)
-    sequence_fit = SequenceFit(network.ranker.sequence, replay.item_table, config)
-    events = data.token_events[held_take_ups]
-    limit = 2 * config.ranker.max_examples  # a cut in time has no bound of its own
-    if len(events) > limit:
-        events = events[rows_of_random_users(data.users[events], limit, random)]
-    next_examples = replay.before(events)
-    next_validating = _validation_split(data.users[events], random)
-    sequence_fit.add_next_item(next_examples, data.items[events], next_validating)
-    held = examples.until >= cuts[examples.users]
-    sequence_fit.add_tasks(
-        replay.before(examples.until[held], examples.items[held]),
-        base_logits[torch.from_numpy(held)],
-        examples.take(held),
-        validating[held],
-    )
-    sequence_fit.fit(progress)
-    return sequence_fit.next_item_metrics(next_examples, data.items[events], next_validating)
+
+@dataclass(frozen=True)
+class RankerStage:
+    network: Network
+    data: Dataset
+    cuts: Ints  # each user's first event that the encoder has not seen
+    config: Config
+    progress: Progress
+
+    def fit(
+        self,
+        counted: TaskExamples,
+        examples: TaskExamples,
+        turns: list[tuple[Source, int]] | None = None,
+    ) -> RankerFacts:
+        """It learns from `examples`. The items' statistics come from all that are `counted`."""
+        network, data, config = self.network, self.data, self.config
+        random = np.random.default_rng([config.training.seed, 4])
+        torch.manual_seed(config.training.seed)
+        known = np.setdiff1d(data.take_ups, self._held(data.take_ups))
+        tables, live = search_tables(network, data, known, config), reads_live_counts(data, config)
+        centre_ranker(network, tables)
+        inputs = counts_examples(data, counted, examples, tables.label_shares)
+        validating = _validation_split(examples.users, random)
+        base_logits = fit_counts_tower(
+            network.ranker.counts, inputs, examples.labels, validating, config, self.progress
+        )
+
+        self.progress("Replaying the newest events", 0)
+        replay = Replay(data, network.encoder, tables, config, live)
+        moves = self._sample(data.moves, 2 * config.ranker.max_examples, random)
+        with_stays = np.union1d(data.moves, data.stays)
+        if turns is None:
+            turns = self._turns(replay, self._sample(with_stays, _EXAMPLES_FOR_TURNS, random), live)
+        if depths(turns)["current item"]:
+            moves = self._sample(with_stays, 2 * config.ranker.max_examples, random)
+
+        fit = SequenceFit(network.ranker.sequence, replay.item_table, replay.is_trained, config)
+        next_examples, targets = replay.before(moves, turns), data.items[moves]
+        next_validating = _validation_split(data.users[moves], random)
+        fit.add_next_item(next_examples, targets, next_validating)
+        held = examples.until >= self.cuts[examples.users]
+        fit.add_tasks(
+            replay.before(examples.until[held], turns, examples.items[held]),
+            base_logits[torch.from_numpy(held)],
+            examples.take(held),
+            validating[held],
+        )
+        fit.fit(self.progress)
+        return RankerFacts(
+            turns, live, fit.next_item_metrics(next_examples, targets, next_validating)
+        )
+
+    def _held(self, tokens: Ints) -> Ints:
+        data = self.data
+        return tokens[data.token_events[tokens] >= self.cuts[data.token_users[tokens]]]
+
+    def _sample(self, tokens: Ints, limit: int, random: np.random.Generator) -> Ints:
+        """Returns the events of some held-out tokens."""
+        events = self.data.token_events[self._held(tokens)]
+        if reads_live_counts(self.data, self.config):
+            # The list for a user's first held-out event was made before the cut, by another model.
+            is_inside = events > self.cuts[self.data.users[events]]
+            events = events[is_inside] if is_inside.mean() > 0.5 else events
+        events = events[fair_rows(self.data.users[events])]
+        return np.sort(random.choice(events, limit, False)) if len(events) > limit else events
+
+    def _turns(self, replay: Replay, events: Ints, live: bool) -> list[tuple[Source, int]]:
+        if self.config.retrieval.counted is not None:
+            return fixed_turns(self.config.retrieval)
+        sources = [source for source in SOURCES if live or source not in LIVE]
+        proposed, targets = replay.proposals(events, sources), self.data.items[events]
+        return choose_turns(sources, proposed, targets, _WAYS_IN if live else ())
 
 
 def _validation_split(users: Ints, random: np.random.Generator) -> Flags:

@@ -3,4 +3,4 @@ modelStore: {url: "s3://streamrec/models"}
 kafka: {brokers: "kafka:9092"}
 worker: {gpu: true, resources: {limits: {memory: 8Gi}}}
 trainer: {gpu: true}
-settings: {encoding_cache_mb: 4096}
+settings: {history_cache_mb: 1024}
