@@ -6,19 +6,22 @@ import polars as pl
 
 from engine.arrays import Flags
 from engine.evaluation import metrics
-from engine.evaluation.baselines import Baselines
+from engine.evaluation.baselines import TrendingBaseline
 from engine.evaluation.replay import moments, target_ids
 from engine.evaluation.split import Split
 from engine.log import Log
 from engine.serving.recommender import Recommender
+from engine.training.data.dataset import Dataset
+from engine.training.data.fairness import fair_rows
 from engine.training.data.holdout import rows_of_random_users
-from engine.training.pipeline import dataset
+from engine.training.pipeline import TooLittleDataError
 from engine.training.progress import Progress
 
 MIN_TARGETS = 50
 _MAX_TARGETS = 5000
-_TEST_SHARE = 0.25  # of the new events
-_MAX_TEST_EVENTS = 50_000
+_TEST_SHARE = 0.25  # of the new steps
+_MIN_USERS = 10
+_CLEAR_LEAD = 1.1  # with which a candidate may list fewer items
 _COLLAPSE = 0.5  # of the items that the lists in service show
 _K = 10
 
@@ -38,15 +41,19 @@ class Verdict(msgspec.Struct):
 
 def recent_split(log: Log, known: Flags) -> Split | None:
     """The test is the newest of the events that are not `known`. None if they are too few."""
-    data = dataset(log)
+    if log.events.is_empty():
+        raise TooLittleDataError(0)
+    data = Dataset.of(log)
     cuts = data.cuts_after_last(known[data.arrivals])
-    new = np.sort(data.order[np.arange(len(data.users)) >= cuts[data.users]])
-    moves = np.sort(data.order[data.token_events[data.predictable]])
-    moves = moves[np.isin(moves, new)]
-    if len(moves) < MIN_TARGETS:
+    moves = data.token_events[data.moves]
+    moves = moves[moves >= cuts[data.users[moves]]]
+    moves = moves[fair_rows(data.users[moves])]
+    enough_users = min(_MIN_USERS, data.user_count // 2)
+    if len(moves) < MIN_TARGETS or len(np.unique(data.users[moves])) < enough_users:
         return None
-    tested = min(_MAX_TEST_EVENTS, max(1, int(_TEST_SHARE * len(new))))
-    first = min(new[-tested], moves[-MIN_TARGETS])
+    # However long the trainer was away, the candidate is judged on what follows soon after it.
+    tested = int(np.clip(_TEST_SHARE * len(moves), MIN_TARGETS, _MAX_TARGETS))
+    first = np.sort(data.order[moves])[-tested]
     return Split("time", log, data, np.maximum(cuts, data.cuts_after(data.order < first)))
 
 
@@ -58,12 +65,12 @@ def judge(
     users = split.data.users[split.targets]
     targets = split.targets[rows_of_random_users(users, _MAX_TARGETS, random)]
     systems = {"candidate": candidate} | ({"active": active} if active else {})
-    baselines = Baselines(split, candidate.model.exclude_seen)
+    trending = TrendingBaseline(split, candidate.model.exclude_seen)
     lists: dict[str, list[list[str]]] = {name: [] for name in [*systems, "trending"]}
     order: list[int] = []
-    for batch in moments(split, targets):
+    for batch in moments(split, targets, list(systems.values())):
         order += [event for event, _ in batch]
-        lists["trending"] += [baselines.trending(history, event, _K) for event, history in batch]
+        lists["trending"] += [trending.items(history, event, _K) for event, history in batch]
         for name, recommender in systems.items():
             served = recommender.recommend([history for _, history in batch], _K)
             lists[name] += [[item.item_id for item in each.items] for each in served]
@@ -82,13 +89,13 @@ def _result(lists: list[list[str]], targets: list[str]) -> Result:
 def verdict(results: dict[str, Result], targets: int) -> Verdict:
     names = {"active": "the active model", "trending": "trending"}
     ours, rivals = results["candidate"], {names[n]: results[n] for n in names if n in results}
-    faults = [
-        f"NDCG@{_K} {ours.ndcg:.4f} is below {rival.ndcg:.4f} of {name}"
-        for name, rival in rivals.items()
-        if ours.ndcg < rival.ndcg
-    ]
+    # What the candidate would replace decides: the active model or, without one, trending.
     name, in_service = next(iter(rivals.items()))
-    if ours.items_listed < _COLLAPSE * in_service.items_listed:
+    faults = []
+    if ours.ndcg < in_service.ndcg:
+        faults.append(f"NDCG@{_K} {ours.ndcg:.4f} is below {in_service.ndcg:.4f} of {name}")
+    leads_clearly = ours.ndcg > _CLEAR_LEAD * in_service.ndcg
+    if ours.items_listed < _COLLAPSE * in_service.items_listed and not leads_clearly:
         faults.append(
             f"coverage collapsed to {ours.items_listed:,} items "
             f"from {in_service.items_listed:,} of {name}"

@@ -67,9 +67,10 @@ def _gauc(rows: pl.DataFrame) -> float | None:
     return statistic_of((pl.col("auc") * pl.col("weight")).sum() / pl.col("weight").sum())(users)
 
 
+GAIN = (1 / (_rank + 1).log(2)).fill_null(0)
 RANKING = {
     "hit_rate": statistic_of(_rank.is_not_null().mean()),
-    "ndcg": statistic_of((1 / (_rank + 1).log(2)).fill_null(0).mean()),
+    "ndcg": statistic_of(GAIN.mean()),
     "mrr": statistic_of((1 / _rank).fill_null(0).mean()),
 }
 _CALIBRATION = {"calibration": statistic_of(_score.sum() / _label.sum())}  # predicted over true

@@ -1,28 +1,28 @@
 """Collects predictions for a split's test events, a row for each."""
 
-from collections.abc import Iterator
-from itertools import zip_longest
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from engine import features as f
 from engine.arrays import Ints
-from engine.evaluation.baselines import Baselines
+from engine.evaluation.baselines import TrendingBaseline, counted_baselines
+from engine.evaluation.past_catalogue import PastCatalogue
 from engine.evaluation.split import Split
 from engine.history.history import History
+from engine.search.live_counts import WARM_UP_EVENTS
 from engine.serving.recommender import Recommender
 from engine.training.data.holdout import rows_of_random_users
 from engine.training.data.item_statistics import item_means
 from engine.training.data.labels import WATCH, TaskExamples
+from engine.training.data.timeline import Timeline
 from engine.training.progress import Progress
-from engine.training.ranker.examples import moments_before
 from schemas.event import Event, EventType
 from schemas.recommendation import TASKS
 
 MAX_TARGETS = 50_000
 _MAX_TASK_EXAMPLES = 200_000
-_USERS_AT_ONCE = 256
 
 
 def tested_targets(split: Split) -> Ints:
@@ -40,23 +40,20 @@ def list_predictions(
     """Each system's list before each target, from all that the user had done by then."""
     assert recommender.model
     data, targets = split.data, tested_targets(split)
-    baselines = Baselines(split, recommender.model.exclude_seen)
-    rows = {}
-    for batch in moments(split, targets):
+    served, trending = {}, TrendingBaseline(split, recommender.model.exclude_seen)
+    fallbacks = {}
+    for batch in moments(split, targets, [recommender]):
         lists = recommender.recommend([history for _, history in batch], k)
-        for (event, history), served in zip(batch, lists, strict=True):
-            rows[event] = [
-                [item.item_id for item in served.items],
-                baselines.trending(history, event, k),
-            ]
-        progress("Evaluating lists", len(rows) / len(targets))
-    lengths = np.zeros(len(targets), np.int64)
-    for places, states in moments_before(data, targets):
-        lengths[places] = states.lengths
-        for event, best in zip(
-            targets[places].tolist(), baselines.co_visitation(states, k), strict=True
-        ):
-            rows[event].append(list(dict.fromkeys(best + rows[event][1]))[:k])  # trending fills up
+        for (event, history), own in zip(batch, lists, strict=True):
+            served[event] = [item.item_id for item in own.items]
+            fallbacks[event] = trending.items(history, event, k)
+        progress("Evaluating lists", len(served) / len(targets))
+    systems = {"model": list(map(served.__getitem__, targets.tolist()))}
+    systems["trending"] = list(map(fallbacks.__getitem__, targets.tolist()))
+    for name, own_lists in counted_baselines(split, targets, recommender.model.exclude_seen, k):
+        pairs = zip(own_lists, systems["trending"], strict=True)
+        systems[name] = [list(dict.fromkeys(own + fill))[:k] for own, fill in pairs]
+    lengths = np.searchsorted(data.token_events, targets) - data.token_starts[data.users[targets]]
     context = pl.DataFrame(
         {
             "user": data.users[targets],
@@ -65,21 +62,18 @@ def list_predictions(
         }
     )
     return pl.concat(
-        context.with_columns(
-            system=pl.lit(system),
-            items=pl.Series(
-                [rows[event][column] for event in targets.tolist()], dtype=pl.List(pl.String)
-            ),
-        )
-        for column, system in enumerate(("model", "trending", "co-visitation"))
+        context.with_columns(system=pl.lit(system), items=pl.Series(own, dtype=pl.List(pl.String)))
+        for system, own in systems.items()
     )
 
 
 def task_predictions(
     split: Split, examples: TaskExamples, recommender: Recommender, progress: Progress
 ) -> pl.DataFrame:
-    """With each user as they stood at the cut. A state that moved on between a user's test
-    examples would raise AUC and wreck GAUC."""
+    """With users and live counts as at the cut, so this goes before the lists.
+
+    A state that moved on between a user's test examples would raise AUC and wreck GAUC.
+    """
     data = split.data
     tested = examples.until >= split.cuts[examples.users]
     means = item_means(data, examples.take(~tested))
@@ -87,6 +81,9 @@ def task_predictions(
     examples = examples.take(_some_users(examples.users, _MAX_TASK_EXAMPLES))
 
     scores = np.empty(examples.labels.shape)
+    trained_on = np.flatnonzero((data.types <= f.FAVOURITE) & ~split.is_test)
+    latest = trained_on[np.argsort(data.order[trained_on])[-WARM_UP_EVENTS:]]
+    recommender.count(split.interactions(latest))
     for rows in _by_user(examples.users):
         user = examples.users[rows[0]]
         item_ids = data.catalogue.vocabulary.item_ids[examples.items[rows]].tolist()
@@ -109,28 +106,51 @@ def task_predictions(
         .with_columns(system=pl.lit(system), task=pl.lit(task))
         for column, task in enumerate(TASKS)
         for system, predicted in (("model", scores), ("item's mean", baseline))
+        # Without impressions the negatives are drawn by popularity, which no item's mean can beat.
+        if system == "model" or (task, examples.given) != ("click", "interaction")
     )
 
 
-def moments(split: Split, targets: Ints) -> Iterator[list[tuple[int, History]]]:
-    """Targets of distinct users, each with its user's history up to it."""
-    users = _by_user(split.data.users[targets])
-    for start in range(0, len(users), _USERS_AT_ONCE):
-        walks = [_walk(split, targets[rows]) for rows in users[start : start + _USERS_AT_ONCE]]
-        for batch in zip_longest(*walks):
-            yield [moment for moment in batch if moment]
+def moments(
+    split: Split, targets: Ints, recommenders: Sequence[Recommender]
+) -> Iterator[list[tuple[int, History]]]:
+    """Yields targets of distinct users, each with its user's history up to it.
+
+    Meanwhile the recommenders get the catalogue and everyone's events, as a worker would have.
+    """
+    data, catalogue = split.data, PastCatalogue(split)
+    timeline = Timeline(data, targets, data.is_chronological)
+    last_targets = dict(zip(data.users[targets].tolist(), targets.tolist(), strict=True))
+    histories: dict[int, History] = {}
+    for recommender in recommenders:
+        recommender.update_catalogue(catalogue.at_the_cut)
+    for rows in timeline.rounds():
+        if len(events := timeline.interactions_before(rows)):
+            interactions = split.interactions(events)
+            released = catalogue.released_by(interactions.item_ids)
+            for recommender in recommenders:
+                recommender.update_catalogue(released)
+                recommender.count(interactions)
+        batch = []
+        for target in targets[rows].tolist():
+            user = int(data.users[target])
+            history = _extended(split, histories.pop(user, None), user, target)
+            if target != last_targets[user]:
+                histories[user] = history
+            batch.append((target, history))
+        yield batch
 
 
-def _walk(split: Split, targets: Ints) -> Iterator[tuple[int, History]]:
-    data, user = split.data, int(split.data.users[targets[0]])
-    history = split.history(user, targets[0])
-    for target in targets.tolist():
-        for event in range(data.starts[user] + len(history), target):
-            time, watch_ms, kind = data.events[event].tolist()
-            item_id = data.catalogue.vocabulary.item_ids[data.items[event]]
-            watched = None if watch_ms == f.NOT_WATCHED else watch_ms
-            history.add(Event(history.user_id, item_id, EventType(kind), time, None, watched))
-        yield target, history
+def _extended(split: Split, history: History | None, user: int, until: int) -> History:
+    if history is None:
+        return split.history(user, until)
+    data = split.data
+    for event in range(data.starts[user] + len(history), until):
+        time, watch_ms, kind = data.events[event].tolist()
+        item_id = data.catalogue.vocabulary.item_ids[data.items[event]]
+        watched = None if watch_ms == f.NOT_WATCHED else watch_ms
+        history.add(Event(history.user_id, item_id, EventType(kind), time, None, watched))
+    return history
 
 
 def _by_user(users: Ints) -> list[Ints]:

@@ -16,6 +16,7 @@ Systems = dict[str, dict[str, Estimate]]
 """Each system's metrics."""
 
 _HISTORY_BOUNDS = (1, 5, 20, 100, 500, 2**62)
+_FEWEST_EXAMPLES = 100  # of a slice that is shown
 
 
 class Slice(msgspec.Struct):
@@ -27,11 +28,19 @@ class Task(Slice):
     calibration_curve: list[tuple[float, float]]
 
 
+class Lead(msgspec.Struct):
+    """How far the model's NDCG lies above the best baseline's, on the same events."""
+
+    baseline: str
+    ndcg: Estimate
+
+
 class Report(msgspec.Struct):
     split: str
     k: int
     training_events: int
     ranking: Slice
+    lead: Lead
     by_history_length: dict[str, Slice]
     scores_given: ScoresGiven
     tasks: dict[str, Task]
@@ -42,30 +51,42 @@ def evaluate(
 ) -> Report:
     """Outcomes are known up to `now_ms`."""
     assert recommender.model
-    model = recommender.model
-    lists = metrics.with_ranks(list_predictions(split, recommender, k, progress))
-    by_length = {
-        f"{low}+" if high == _HISTORY_BOUNDS[-1] else f"{low}-{high - 1}": _ranking(
-            own, model.facts.items
-        )
-        for low, high in pairwise(_HISTORY_BOUNDS)
-        if len(own := lists.filter(pl.col("history").is_between(low, high - 1)))
-    }
+    model, items = recommender.model, recommender.model.facts.items
     examples = task_examples(split.data, model.config.training.attribution_ms, now_ms, seed=0)
     # A model that learned probabilities of one kind says nothing about the other.
     comparable = examples.given == model.facts.scores_given
     outcomes = (
         _by(task_predictions(split, examples, recommender, progress), "task") if comparable else {}
     )
+    lists = metrics.with_ranks(list_predictions(split, recommender, k, progress))
+    by_length = {
+        f"{low}+" if high == _HISTORY_BOUNDS[-1] else f"{low}-{high - 1}": _ranking(own, items)
+        for low, high in pairwise(_HISTORY_BOUNDS)
+        if _examples(own := lists.filter(pl.col("history").is_between(low, high - 1)))
+        >= _FEWEST_EXAMPLES
+    }
     return Report(
         split.name,
         k,
         int((~split.is_test).sum()),
-        _ranking(lists, model.facts.items),
+        _ranking(lists, items),
+        _lead(lists),
         by_length,
         model.facts.scores_given,
         {task: _task(task, rows) for task, rows in outcomes.items()},
     )
+
+
+def _examples(lists: pl.DataFrame) -> int:
+    return int((lists["system"] == "model").sum())
+
+
+def _lead(lists: pl.DataFrame) -> Lead:
+    systems = _by(lists.with_columns(gain=metrics.GAIN), "system")
+    ours = systems.pop("model")
+    best = max(systems, key=lambda name: systems[name]["gain"].sum())
+    gaps = ours.select("user", gap=ours["gain"] - systems[best]["gain"])
+    return Lead(best, metrics.estimates(gaps, {"": metrics.statistic_of(pl.col("gap").mean())})[""])
 
 
 def _ranking(lists: pl.DataFrame, catalogue_size: int) -> Slice:

@@ -1,3 +1,4 @@
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -5,8 +6,10 @@ import numpy as np
 
 from engine.arrays import Flags, Ints
 from engine.history.history import History
+from engine.history.interactions import Interactions
 from engine.log import Log
 from engine.training.data.dataset import Dataset
+from engine.training.data.fairness import OF_EVENTS, fair_rows
 from schemas.errors import StreamrecError
 
 
@@ -28,20 +31,23 @@ class Split:
     @classmethod
     def in_time(cls, log: Log, test_share: float = 0.1, cut_ms: int | None = None) -> "Split":
         data = _dataset(log)
-        earlier = (
-            data.order < (1 - test_share) * len(data.order)
-            if cut_ms is None
-            else data.times < cut_ms
-        )
+        if cut_ms is None:
+            # A crawler's flood must not make up the whole test.
+            order = np.append(
+                np.sort(data.order[fair_rows(data.users, OF_EVENTS)]), len(data.order)
+            )
+            earlier = data.order < order[math.ceil((1 - test_share) * (len(order) - 1))]
+        else:
+            earlier = data.times < cut_ms
         return cls("time", log, data, data.cuts_after(earlier))
 
     @classmethod
     def leave_one_out(cls, log: Log) -> "Split":
         data = _dataset(log)
-        users = data.token_users[data.predictable]
+        users = data.token_users[data.moves]
         last = np.diff(users, append=-1) != 0
         cuts = data.starts[1:].copy()
-        cuts[users[last]] = data.token_events[data.predictable[last]]
+        cuts[users[last]] = data.token_events[data.moves[last]]
         return cls("leave-one-out", log, data, cuts)
 
     @cached_property
@@ -51,9 +57,10 @@ class Split:
 
     @cached_property
     def targets(self) -> Ints:
-        """The test's events at which a user with a history moves on to an item."""
-        events: Ints = self.data.token_events[self.data.predictable]
-        return events[self.is_test[events]]
+        """The test's events at which a user with a history moves on, thinned for a crawler."""
+        events: Ints = self.data.token_events[self.data.moves]
+        events = events[self.is_test[events]]
+        return events[fair_rows(self.data.users[events])]
 
     @cached_property
     def is_training_row(self) -> Flags:
@@ -71,6 +78,12 @@ class Split:
         own = slice(data.starts[user], until_event)
         item_ids = data.catalogue.vocabulary.item_ids[data.items[own]]
         return History(user_id, item_ids, data.events[own], self._attributes.get(user_id))
+
+    def interactions(self, events: Ints) -> Interactions:
+        data = self.data
+        user_ids = list(map(data.user_ids.__getitem__, data.users[events].tolist()))
+        item_ids = data.catalogue.vocabulary.item_ids[data.items[events]].tolist()
+        return Interactions(user_ids, item_ids, data.times[events])
 
     @cached_property
     def _attributes(self) -> dict[str, dict[str, str]]:

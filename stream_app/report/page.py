@@ -6,13 +6,15 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from engine.evaluation.report import Report
 from stream_app.report.tables import headline, tables
 
 _TEMPLATE = Path(__file__).with_name("page.html")
-_COLOURS = ("#2563eb", "#9ca3af", "#d97706")
+_MODEL_COLOUR, _GREY = "#2563eb", "#9ca3af"
+_BASELINE_COLOURS = colormaps["Set2"]
 
 
 def render(report: Report) -> str:
@@ -29,22 +31,22 @@ def render(report: Report) -> str:
 def _by_history_length(report: Report) -> Figure:
     figure = Figure((9, 3), layout="constrained")
     axes, slices = figure.subplots(), {"all": report.ranking} | report.by_history_length
-    places = np.arange(len(slices))
+    places, width = np.arange(len(slices)), 0.85 / len(report.ranking.systems)
     for number, system in enumerate(report.ranking.systems):
         found = [own.systems[system]["ndcg"] for own in slices.values()]
         margins = [0 if each.high is None else each.high - each.value for each in found]
         values = [each.value for each in found]
         axes.bar(
-            places + 0.27 * (number - 1),
+            places + width * (number - (len(report.ranking.systems) - 1) / 2),
             values,
-            0.25,
+            0.9 * width,
             yerr=margins,
             label=system,
-            color=_COLOURS[number],
+            color=_BASELINE_COLOURS(number - 1) if number else _MODEL_COLOUR,
         )
     axes.set_xticks(places, list(slices))
     axes.set(xlabel="events in the history", ylabel=f"NDCG@{report.k}", ylim=(0, None))
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
     return figure
 
 
@@ -52,8 +54,10 @@ def _calibration(report: Report) -> Figure:
     figure = Figure((9, 2.6), layout="constrained")
     (row,) = figure.subplots(1, len(report.tasks), squeeze=False)
     for axes, (name, task) in zip(row, report.tasks.items(), strict=True):
-        axes.axline((0, 0), slope=1, color=_COLOURS[1], linewidth=1)
-        axes.plot(*zip(*task.calibration_curve, strict=True), "o-", color=_COLOURS[0], markersize=4)
+        axes.axline((0, 0), slope=1, color=_GREY, linewidth=1)
+        axes.plot(
+            *zip(*task.calibration_curve, strict=True), "o-", color=_MODEL_COLOUR, markersize=4
+        )
         title = "seconds watched" if name == "watch_ms" else name
         axes.set(title=title, xlabel="predicted", ylabel="true", box_aspect=1)
     return figure

@@ -26,8 +26,22 @@ class Table(NamedTuple):
 def headline(report: Report) -> str:
     split = "in time" if report.split == "time" else "by leaving one out"
     return (
+        f"{_verdict(report)}\n"
         f"Split {split}: {report.training_events:,} events to train on, "
         f"{report.ranking.examples:,} next items to find. Each ± is a 95% interval over users."
+    )
+
+
+def _verdict(report: Report) -> str:
+    name, lead = report.lead.baseline, report.lead.ndcg
+    ours, theirs = (report.ranking.systems[each]["ndcg"].value for each in ("model", name))
+    if lead.low is None or lead.high is None or lead.low <= 0 <= lead.high:
+        relation = "cannot be told apart from"
+    else:
+        relation = "beats" if lead.value > 0 else "loses to"
+    return (
+        f"The model {relation} the best baseline, {name}: "
+        f"NDCG@{report.k} {ours:.4f} against {theirs:.4f}."
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from engine.runtime.bundle import Facts
+from engine.search.mixture import OWN_PAST, depths
 from stream_app.store.plan import Plan
 from stream_app.store.registry import Version
 from stream_app.store.stores import Stores
@@ -53,8 +54,24 @@ def training_lines(facts: Facts) -> list[str]:
     return [
         f"Data: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items.",
         f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.",
+        f"Candidates, in the order of their first turn: {_sources(facts)}.",
+        f"Repeats: {facts.repeat_share:.1%} of the interactions; {_repeats(facts)}.",
         f"Validation: {validation}",
     ]
+
+
+def _sources(facts: Facts) -> str:
+    asked = depths(facts.sources)
+    others = [f"{name} {count}" for name, count in asked.items()]
+    return ", ".join([*others, "then the encoder's next best"])
+
+
+def _repeats(facts: Facts) -> str:
+    if not facts.exclude_seen:
+        return "any source may offer one, and the ranker weighs it"
+    if any(source in OWN_PAST for source, _ in facts.sources):
+        return "the user's own past offers them, and the ranker weighs each"
+    return "too few to earn a place among the candidates"
 
 
 def _role(number: int, plan: Plan) -> str | None:

@@ -20,7 +20,7 @@ from engine.training.progress import Progress
 from engine.training.warm_start import UnlikeParentError, warm_start
 from schemas.errors import StreamrecError
 from schemas.fields import wall_clock_ms
-from stream_app.live.recommenders import MEGABYTE, replay_recommender
+from stream_app.live.recommenders import MEGABYTE, policy_of, replay_recommender
 from stream_app.operations.rollout import Rollout, prune
 from stream_app.process.failures import explain
 from stream_app.settings import Settings
@@ -92,7 +92,7 @@ class Trainer:
         known = arrivals <= (active.origin.last_arrival if active else 0)
         if not (split := gate.recent_split(whole, known)):
             raise _NotNowError(
-                f"the gate needs {gate.MIN_TARGETS} new steps by users from one item to another"
+                f"the gate needs {gate.MIN_TARGETS} new steps between items, by several users"
             )
 
         with TemporaryDirectory() as scratch:
@@ -148,7 +148,7 @@ class Trainer:
         return train(split.training_log, config, now_ms, self.progress), False
 
     def _recommender(self, bundle: Bundle) -> Recommender:
-        model = ServedModel("", bundle, _GATE_CACHE_BYTES, self.settings.exclude_seen)
+        model = ServedModel("", bundle, _GATE_CACHE_BYTES, policy_of(self.settings))
         return replay_recommender(self.settings, self.stores, model)
 
     def _promote(self, version: int, judged_against: Plan, reason: str) -> Outcome:

@@ -12,7 +12,15 @@ from tests.support.site import PROGRAM
 def test_evaluate_trains_on_the_earlier_events_and_registers_nothing(site, trained):
     site.run("import", write_events(site.folder / "events.jsonl", trained.past[:8000]))
     (report,) = site.json("evaluate", "--split", "leave-one-out", *SMALL_FLAGS)
-    assert report["ranking"]["systems"].keys() == {"model", "trending", "co-visitation"}
+    assert report["ranking"]["systems"].keys() == {
+        "model",
+        "trending",
+        "co-visitation",
+        "session kNN",
+        "recently viewed",
+        "own successors",
+        "fresh counts",
+    }
     assert report["training_events"] < 8000 - report["ranking"]["examples"]
     assert site.json("model", "list") == []
 

@@ -3,11 +3,14 @@ import math
 import numpy as np
 import polars as pl
 import pytest
+from msgspec.structs import replace
 
 from engine.evaluation import metrics
+from engine.evaluation.replay import list_predictions
 from engine.evaluation.report import evaluate
 from engine.evaluation.split import Split
 from engine.log import EVENT_COLUMNS, Log
+from engine.training.progress import silent
 from schemas.errors import StreamrecError
 from tests.support.models import NOW_MS, recommender_of
 
@@ -77,11 +80,21 @@ def test_the_report_of_a_trained_model(trained):
     hit_rates = {name: found["hit_rate"] for name, found in report.ranking.systems.items()}
     assert hit_rates["model"].low > hit_rates["trending"].high
     assert hit_rates["co-visitation"].low > hit_rates["trending"].high
-    assert (
-        sum(each.examples for each in report.by_history_length.values()) == report.ranking.examples
-    )
+    left_out = report.ranking.examples - sum(s.examples for s in report.by_history_length.values())
+    assert 0 <= left_out < 200  # the slices of a few examples
     assert list(report.tasks) == ["click", "play", "favourite", "watch_ms"]
     click = report.tasks["click"].systems
     assert click["model"]["auc"].low > click["item's mean"]["auc"].value
     watch = report.tasks["watch_ms"].systems
     assert watch["model"]["mae_seconds"].value < watch["item's mean"]["mae_seconds"].value
+
+
+def test_the_replay_obeys_the_rules_but_offers_what_was_taken_before_its_withdrawal(trained):
+    def hit_rate(**fields):
+        items = [replace(item, **fields) for item in trained.whole.items]
+        log = Log(trained.whole.events[:16_000], items, trained.whole.users)
+        lists = list_predictions(Split.in_time(log), recommender_of(trained.bundle), 10, silent)
+        return metrics.RANKING["hit_rate"](metrics.with_ranks(lists.filter(system="model")))
+
+    assert hit_rate(available=False) > 0.4
+    assert hit_rate(restrictions={"country": ["nowhere"]}) == 0

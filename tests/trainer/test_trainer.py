@@ -33,6 +33,11 @@ def with_new_items(events):
     return [msgspec.structs.replace(e, item_id=renamed.get(e.item_id, e.item_id)) for e in events]
 
 
+def verdict_on(**figures):
+    results = {name: gate.Result(ndcg, 0, items) for name, (ndcg, items) in figures.items()}
+    return gate.verdict(results, 9)
+
+
 def trainer_of(site, stores, progress=silent, **options):
     return run.Trainer(Settings(**site.settings, trainer=options), stores, "trainer", progress)
 
@@ -71,6 +76,7 @@ def test_it_warm_starts_with_new_items_and_judges_on_events_that_neither_model_s
 
 def test_a_worse_candidate_is_kept_with_its_reason_and_not_made_again(site, stores):
     crippled = {"training.max_epochs": 1, "training.learning_rate": 1e-6, "retrieval.counted": 0}
+    crippled["loss.next"] = 0
     trainer = trainer_of(site, stores, warm_start=False, overrides=crippled)
     outcome = trainer.run()
     assert (outcome.outcome, stores.deployments.current().active.version) == ("rejected", 1)
@@ -85,16 +91,18 @@ def test_a_worse_candidate_is_kept_with_its_reason_and_not_made_again(site, stor
     [
         ((0.2, 100), True, "0.2000 against 0.2000 of the active model and 0.1000 of trending"),
         ((0.19, 100), False, "below 0.2000 of the active model"),
-        ((0.05, 100), False, "below 0.1000 of trending"),
-        ((0.3, 49), False, "coverage collapsed to 49 items from 100 of the active model"),
+        ((0.21, 49), False, "coverage collapsed to 49 items from 100 of the active model"),
+        ((0.3, 49), True, "0.3000 against 0.2000 of the active model"),
     ],
 )
 def test_the_gate(candidate, passed, words):
-    figures = {"candidate": candidate, "trending": (0.1, 12), "active": (0.2, 100)}
-    verdict = gate.verdict(
-        {n: gate.Result(ndcg, 0, items) for n, (ndcg, items) in figures.items()}, 9
-    )
+    verdict = verdict_on(candidate=candidate, trending=(0.1, 12), active=(0.2, 100))
     assert (verdict.passed, words in verdict.reason) == (passed, True), verdict.reason
+
+
+def test_trending_only_decides_where_no_model_is_active():
+    assert verdict_on(candidate=(0.05, 30), trending=(0.1, 12), active=(0, 100)).passed
+    assert "below 0.1000 of trending" in verdict_on(candidate=(0.05, 30), trending=(0.1, 12)).reason
 
 
 def test_a_rollback_during_a_run_holds_until_it_is_released(site, stores, trained):
