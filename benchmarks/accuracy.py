@@ -29,16 +29,22 @@ from engine.simulator import Population, simulate
 from engine.training.progress import silent
 from schemas.event import Event, EventType
 from stream_app.cli.output import print_table
-from stream_app.report.tables import tables
+from stream_app.report.tables import estimate_text, tables
+from stream_app.report.versions import training_lines
 from stream_app.trainer.training import train_bundle
+from tests.support.models import history_of
 
 _LOG_IS_COMPLETE = 2**62  # as "now": no outcome is still to come
+_PLAIN = Policy()  # without diversity and exploration
 _STEPS = 5
 _STARTS = (5, 7, 9)  # items from the end at which a continuation begins
 
 
 class Bench:
-    def __init__(self, scratch: Path, validation: bool, overrides: dict[str, str]) -> None:
+    def __init__(
+        self, scratch: Path, checkpoint: Path, validation: bool, overrides: dict[str, str]
+    ) -> None:
+        self._checkpoint = checkpoint
         self._scratch, self._validation, self._overrides = scratch, validation, overrides
 
     def next_item(
@@ -51,6 +57,28 @@ class Bench:
             self._ablate(split, log, preset)
         else:
             self._report(split, self._train(log, preset))
+
+    def with_validation_item(self, name: str, preset: str) -> None:
+        """The model learns from all but the test item, as some published ones do."""
+        split = Split.leave_one_out(data.sequences(name, 0))
+        self._report(split, self._train(data.sequences(name, 1), preset))
+
+    def diginetica(self) -> None:
+        """Each test is a new user. For validation they are made of the last training sessions."""
+        sessions, tests = data.sessions("train"), data.sessions("test")
+        if self._validation:
+            sessions, later = sessions[:-8000], sessions[-8000:]
+            tests = [each[:end] for each in later for end in range(2, len(each) + 1)]
+        policy = Policy(exclude_current=False)
+        recommender = self._train(data.clicks_in_order(sessions), "default", policy=policy)
+        histories = [
+            history_of(str(user), [Event("", each, EventType.CLICK, 0) for each in items[:-1]])
+            for user, items in enumerate(tests)
+        ]
+        lists = [[i.item_id for i in each.items] for each in recommender.recommend(histories, 20)]
+        rows = {"user": range(len(tests)), "items": lists, "target": [each[-1] for each in tests]}
+        found = metrics.estimates(metrics.with_ranks(pl.DataFrame(rows)), metrics.RANKING)
+        print(f"HR@20 {estimate_text(found['hit_rate'])}, MRR@20 {estimate_text(found['mrr'])}")
 
     def kuairand(self) -> None:
         test_ms = data.KUAIRAND_TEST_MS
@@ -89,22 +117,25 @@ class Bench:
         self, split: Split, log: Log, preset: str, overrides: dict[str, str] | None = None
     ) -> None:
         """One encoder under every ranker: the runs after the first resume from its checkpoint."""
-        for method in ("hnsw", "exact", "recent", "none"):
+        chosen = self._overrides.get("gsu.method")
+        for method in [chosen] if chosen else ("hnsw", "exact", "recent", "none"):
             print(f"\ngsu.method={method}")
             settings = (overrides or {}) | {"gsu.method": method}
             self._report(split, self._train(log, preset, settings), method == "hnsw")
 
-    def _train(self, log: Log, preset: str, overrides: dict[str, str] | None = None) -> Recommender:
+    def _train(
+        self,
+        log: Log,
+        preset: str,
+        overrides: dict[str, str] | None = None,
+        policy: Policy = _PLAIN,
+    ) -> Recommender:
         config, started = configure(preset, (overrides or {}) | self._overrides), time.monotonic()
-        bundle = train_bundle(
-            log, config, self._scratch / "bundle", silent, self._scratch / "run.pt"
-        )
-        print(
-            f"Trained in {time.monotonic() - started:.0f} s: {bundle.manifest.facts.metrics}",
-            flush=True,
-        )
-        recommender = Recommender(Policy(), lambda: Trending([], [], np.empty(0, np.int64)))
-        recommender.use(ServedModel("1", bundle, 1 << 26))
+        bundle = train_bundle(log, config, self._scratch / "bundle", silent, self._checkpoint)
+        print(f"Trained in {time.monotonic() - started:.0f} s")
+        print(*training_lines(bundle.manifest.facts), sep="\n", flush=True)
+        recommender = Recommender(policy, lambda: Trending([], [], np.empty(0, np.int64)))
+        recommender.use(ServedModel("1", bundle, 1 << 26, policy))
         return recommender
 
     def _report(self, split: Split, recommender: Recommender, with_encoder: bool = True) -> None:
@@ -128,7 +159,7 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     for event in targets:
         history = split.history(split.data.users[event], event)
         users, permits = model.users([history]), model.items.permits([history], Ask(10))
-        (best,) = model.search.retrieval.candidates(*users, permits, 10)
+        (best,) = model.search.propose("encoder", *users, permits, 10)
         lists.append(model.vocabulary.item_ids[best].tolist())
     wanted = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()
     return _ndcg(split.data.users[targets], lists, wanted)
@@ -156,6 +187,8 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "ml-1m-best": lambda bench: bench.next_item("ml-1m", "best"),
     "beauty": lambda bench: bench.next_item("amazon-beauty", "best", attributes=True),
     "beauty-ids": lambda bench: bench.next_item("amazon-beauty", "best"),
+    "beauty-all": lambda bench: bench.with_validation_item("amazon-beauty", "best"),
+    "diginetica": Bench.diginetica,
     "kuairand": Bench.kuairand,
     "long-term": Bench.long_term_interests,
     "scheduled-sampling": lambda bench: bench.scheduled_sampling("ml-1m", [0, 0.02, 0.1]),
@@ -167,12 +200,14 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--validation", action="store_true", help="for tuning: leave the test out")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
+    parser.add_argument("--checkpoints", type=Path, help="a folder that keeps the encoders")
     arguments = parser.parse_args()
     overrides = dict(pair.split("=", 1) for pair in arguments.set)
     for name in arguments.names or BENCHMARKS:
         print(f"\n== {name}", flush=True)
         with TemporaryDirectory() as scratch:
-            BENCHMARKS[name](Bench(Path(scratch), arguments.validation, overrides))
+            checkpoint = (arguments.checkpoints or Path(scratch)) / f"{name}.pt"
+            BENCHMARKS[name](Bench(Path(scratch), checkpoint, arguments.validation, overrides))
 
 
 if __name__ == "__main__":

@@ -6,11 +6,13 @@ from pathlib import Path
 import polars as pl
 
 from engine.log import EVENT_COLUMNS, Log
+from schemas.catalogue import Item
 from schemas.event import EventType
 from stream_app.ingest.records import FileReader, ReadOptions
 
 FOLDER = Path(os.environ.get("STREAMREC_DATA_DIR", "../shared/data"))
 KUAIRAND_VALIDATION_MS, KUAIRAND_TEST_MS = 1651507200000, 1651680000000
+TAOBAO_MS = 1511539200000, 1512316800000
 
 
 def _events(frame: pl.DataFrame) -> pl.DataFrame:
@@ -40,3 +42,44 @@ def timed(name: str, before_ms: int | None = None) -> Log:
     items = _reader(f"{name}/items.parquet").items()
     users = _reader(f"{name}/users.parquet").users()
     return Log(_events(frame), list(items), list(users))
+
+
+def real_log(name: str) -> Log:
+    """`lastfm-1k`, `globo` or `taobao` in order, with one event for each user and time."""
+    if name == "taobao":
+        frame, items = _taobao()
+    else:
+        frame = pl.read_parquet(FOLDER / name / "events.parquet")
+        frame = frame.select(each for each in frame.columns if each in EVENT_COLUMNS)
+        has_items = (FOLDER / name / "items.parquet").exists()
+        items = list(_reader(f"{name}/items.parquet").items()) if has_items else []
+    frame = frame.unique(["user_id", "timestamp"], keep="first", maintain_order=True)
+    return Log(_events(frame.sort("timestamp", maintain_order=True)), items)
+
+
+def _taobao() -> tuple[pl.DataFrame, list[Item]]:
+    names = ["user_id", "item_id", "category", "type", "timestamp"]
+    rows = pl.read_csv(
+        FOLDER / "taobao/UserBehavior.csv.gz",
+        has_header=False,
+        new_columns=names,
+        infer_schema=False,
+    ).with_columns(
+        timestamp=pl.col("timestamp").cast(pl.Int64) * 1000,
+        type=pl.when(pl.col("type") == "fav").then(pl.lit("favourite")).otherwise(pl.lit("click")),
+    )
+    rows = rows.filter(pl.col("timestamp").is_between(*TAOBAO_MS))
+    categories = dict(rows.select("item_id", "category").iter_rows())
+    return rows.drop("category"), [Item(each, None, [own]) for each, own in categories.items()]
+
+
+def sessions(file: str) -> list[list[str]]:
+    """Diginetica's `train` or `test`."""
+    lines = (FOLDER / "diginetica" / f"{file}.txt").read_text().splitlines()
+    return [line.split()[1:] for line in lines]
+
+
+def clicks_in_order(sequences: list[list[str]]) -> Log:
+    rows = [(str(user), item) for user, items in enumerate(sequences) for item in items]
+    frame = pl.DataFrame(rows, ["user_id", "item_id"], orient="row")
+    return Log(_events(frame.with_columns(type=pl.lit("click"), timestamp=0)))

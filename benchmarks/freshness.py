@@ -21,7 +21,7 @@ from engine.log import Log
 from engine.training.progress import silent
 from stream_app.cli.output import print_table
 from stream_app.ingest.importer import store_events
-from stream_app.live.recommenders import load_model, replay_recommender
+from stream_app.live.recommenders import replay_recommender, served_model
 from stream_app.operations.rollout import Rollout
 from stream_app.report.tables import estimate_text
 from stream_app.settings import Settings
@@ -34,9 +34,10 @@ _COMPARED_AFTER = 4  # slices, when a model is also trained afresh
 
 
 def ranks(settings: Settings, stores: Stores, version: int, split: Split) -> pl.DataFrame:
-    recommender = replay_recommender(settings, stores, load_model(settings, stores, version))
+    model = served_model(settings, str(version), stores.bundles.load(version))
+    recommender = replay_recommender(settings, stores, model)
     events, lists = [], []
-    for batch in moments(split, split.targets):
+    for batch in moments(split, split.targets, [recommender]):
         served = recommender.recommend([history for _, history in batch], 10)
         events += [event for event, _ in batch]
         lists += [[item.item_id for item in each.items] for each in served]

@@ -18,7 +18,8 @@ from engine.log import Log
 from engine.rules.catalogue import Change
 from engine.runtime.bundle import Bundle
 from engine.search.related import directions
-from engine.search.trending import WINDOW_EVENTS, Trending
+from engine.search.trending import Trending
+from engine.search.trending_sample import WINDOW_EVENTS
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
 from engine.training.progress import silent
@@ -109,7 +110,7 @@ class Bench:
         taken = set(self.on_new_items.select("user_id", "item_id").iter_rows())
         recommender.update_catalogue(Change(item.item_id, item) for item in new)
         shown, places, random = [], 0, np.random.default_rng(0)
-        for batch in moments(self.split, self.split.targets):
+        for batch in moments(self.split, self.split.targets, [recommender]):
             for served in recommender.recommend([history for _, history in batch], 20):
                 shown += [(served.user_id, each) for each in _ids(served) if _is_held_out(each)]
                 places += len(served.items)
@@ -135,7 +136,7 @@ class Bench:
 
     def _ranking(self, recommender: Recommender) -> tuple[float, float]:
         unit, gains, cosines = directions(self.bundle.tables.rank.item_vectors), [], []
-        for batch in moments(self.split, self.split.targets):
+        for batch in moments(self.split, self.split.targets, [recommender]):
             targets, histories = zip(*batch, strict=True)
             for target, served in zip(
                 target_ids(self.split, list(targets)),

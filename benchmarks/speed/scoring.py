@@ -45,7 +45,7 @@ def recommender_for(bundle: Bundle, **settings: object) -> Recommender:
     chosen = Settings(**settings)
     recommender = Recommender(policy_of(chosen), lambda: None)
     recommender.use(
-        ServedModel("1", bundle, int(chosen.encoding_cache_mb * MEGABYTE), chosen.exclude_seen)
+        ServedModel("1", bundle, int(chosen.encoding_cache_mb * MEGABYTE), recommender.policy)
     )
     load_all()
     return recommender
@@ -80,7 +80,9 @@ def _top_20(model: ServedModel, in_memory: bool) -> Score:
             history.state_ticket = NO_STATE
         for chunk in chunks(histories, model.backend.users_at_once):
             users, permits = model.users(chunk), model.items.permits(chunk, Ask(20))
-            model.items.item_ids[model.search.retrieval.candidates(*users, permits, 20)].tolist()
+            model.items.numbers.item_ids[
+                model.search.retrieval.candidates(*users, permits, 20)
+            ].tolist()
 
     return score
 

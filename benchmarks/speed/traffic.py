@@ -48,12 +48,12 @@ class Work(NamedTuple):
     cpu_seconds: float
 
 
-def _producer(site: Site, linger_ms: int) -> Producer:
+def new_producer(site: Site, linger_ms: int) -> Producer:
     options = {"linger.ms": linger_ms, "queue.buffering.max.messages": 2_000_000}
     return Producer({"bootstrap.servers": site.settings["brokers"], **options})
 
 
-def _send(producer: Producer, site: Site, event: Event) -> None:
+def produce(producer: Producer, site: Site, event: Event) -> None:
     producer.produce(site.topic("events"), msgspec.json.encode(event.to_message()), event.user_id)
 
 
@@ -63,15 +63,15 @@ def partition_of(user_id: str, partitions: int) -> int:
 
 
 def send(site: Site, events: Iterable[Event]) -> None:
-    producer = _producer(site, 20)
+    producer = new_producer(site, 20)
     for event in events:
-        _send(producer, site, event)
+        produce(producer, site, event)
     producer.flush()
 
 
 @contextmanager
-def _reader(site: Site) -> Iterator[tuple[Consumer, list[TopicPartition]]]:
-    options = {"group.id": "bench", "enable.auto.commit": False, "fetch.wait.max.ms": 100}
+def list_reader(site: Site, wait_ms: int = 100) -> Iterator[tuple[Consumer, list[TopicPartition]]]:
+    options = {"group.id": "bench", "enable.auto.commit": False, "fetch.wait.max.ms": wait_ms}
     consumer = Consumer({"bootstrap.servers": site.settings["brokers"], **options})
     topic = site.topic("recommendations")
     partitions = consumer.list_topics(topic).topics[topic].partitions
@@ -83,7 +83,7 @@ def _reader(site: Site) -> Iterator[tuple[Consumer, list[TopicPartition]]]:
 
 def work_off(site: Site, process, events: Sequence[Event]) -> Work:
     """The lists that reach Kafka. The worker is paused while the backlog is sent."""
-    with _reader(site) as (consumer, partitions):
+    with list_reader(site) as (consumer, partitions):
 
         def now() -> Work:
             lists = sum(consumer.get_watermark_offsets(each)[1] for each in partitions)
@@ -103,16 +103,16 @@ def work_off(site: Site, process, events: Sequence[Event]) -> Work:
 
 def latencies(site: Site, events: Sequence[Event], rate: float) -> list[tuple[float, float]]:
     """Open loop: when each event was due, and the seconds from then until a list reflected it."""
-    due, measured, producer = defaultdict(list), [], _producer(site, 0)
+    due, measured, producer = defaultdict(list), [], new_producer(site, 0)
 
     def pace(start: float) -> None:
         for number, event in enumerate(events):
             due[event.user_id].append((event.timestamp, at := start + number / rate))
             time.sleep(max(0, at - time.monotonic()))
-            _send(producer, site, event)
+            produce(producer, site, event)
         producer.flush()
 
-    with _reader(site) as (consumer, partitions):
+    with list_reader(site) as (consumer, partitions):
         consumer.assign(partitions)
         consumer.poll(1)
         producer.list_topics(site.topic("events"))
