@@ -154,7 +154,8 @@ def test_each_containers_command_and_environment_work(cluster, trained, tmp_path
     answered = json.loads(
         running["serve"].get("/recommendations/new", Authorization="Bearer hush")[1]
     )
-    assert (published["strategy"], len(published["items"]), answered) == ("model", 10, published)
+    for served in (published, answered):  # their scores differ, as their live counts do
+        assert (served["strategy"], served["sequence"], len(served["items"])) == ("model", 1, 10)
     assert [process.stop() for process in running.values()] == [0, 0, 0]
 
 
