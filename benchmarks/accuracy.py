@@ -6,7 +6,7 @@ Each is of what the Recommender serves from an exported bundle, at default setti
 import argparse
 import resource
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -36,8 +36,6 @@ from tests.support.models import history_of
 
 _LOG_IS_COMPLETE = 2**62  # as "now": no outcome is still to come
 _PLAIN = Policy()  # without diversity and exploration
-_STEPS = 5
-_STARTS = (5, 7, 9)  # items from the end at which a continuation begins
 
 
 class Bench:
@@ -101,18 +99,6 @@ class Bench:
         print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB")
         self._report(split, recommender)
 
-    def scheduled_sampling(self, name: str, rates: list[float]) -> None:
-        """Never on the test item, since the default rate is chosen from it."""
-        past = data.sequences(name, 1 + max(_STARTS))
-        whole = Split.leave_one_out(data.sequences(name, 1))
-        rows = []
-        for rate in rates:
-            recommender = self._train(past, "quick", {"scheduled_sampling.rate": str(rate)})
-            runs = [list(_continuations(whole, recommender, start)) for start in _STARTS]
-            rows.append([str(rate), *np.mean(runs, 0).tolist()])
-        header = ["rate", *(f"step {step}" for step in range(1, _STEPS + 1))]
-        print_table("NDCG@10 when going on from its own first choices", header, rows)
-
     def _ablate(
         self, split: Split, log: Log, preset: str, overrides: dict[str, str] | None = None
     ) -> None:
@@ -165,22 +151,6 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     return _ndcg(split.data.users[targets], lists, wanted)
 
 
-def _continuations(split: Split, recommender: Recommender, start: int) -> Iterator[float]:
-    """Each step's list against the true item, after the model's own earlier choices."""
-    dataset = split.data
-    users = np.flatnonzero(np.diff(dataset.starts) > start)
-    firsts = dataset.starts[users + 1] - start
-    histories = list(map(split.history, users, firsts))
-    for step in range(_STEPS):
-        lists = [
-            [item.item_id for item in each.items] for each in recommender.recommend(histories, 10)
-        ]
-        targets = dataset.catalogue.vocabulary.item_ids[dataset.items[firsts + step]].tolist()
-        yield _ndcg(users, lists, targets)
-        for history, items in zip(histories, lists, strict=True):
-            history.add(Event(history.user_id, items[0], EventType.CLICK, 0))
-
-
 BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "million-items": Bench.million_items,
     "ml-1m-quick": lambda bench: bench.next_item("ml-1m", "quick", ablate=True),
@@ -191,7 +161,6 @@ BENCHMARKS: dict[str, Callable[[Bench], None]] = {
     "diginetica": Bench.diginetica,
     "kuairand": Bench.kuairand,
     "long-term": Bench.long_term_interests,
-    "scheduled-sampling": lambda bench: bench.scheduled_sampling("ml-1m", [0, 0.02, 0.1]),
 }
 
 

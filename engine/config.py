@@ -130,7 +130,13 @@ class LossWeights(Section, frozen=True):
 
 class ScheduledSampling(Section, frozen=True):
     rate: Annotated[float, Meta(ge=0, le=1)] = 0.02
-    schedule: Literal["linear", "inverse_sigmoid"] = "linear"
+    schedule: Literal["linear", "inverse_sigmoid", "last_epochs"] = "linear"
+    top: Annotated[int, Meta(ge=0, le=100)] = 0  # only the likeliest so many items; 0 is all
+    soft: bool = False  # their weighted mean, in place of a draw
+
+    def __post_init__(self) -> None:
+        if self.soft and not self.top:
+            raise ValueError("scheduled_sampling.soft needs scheduled_sampling.top, such as 8")
 
 
 class TrainingConfig(Section, frozen=True):

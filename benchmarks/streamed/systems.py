@@ -27,18 +27,21 @@ class InProcess:
     """Does what a worker does with a batch, without Kafka and SQL."""
 
     def __init__(self, past: Log, folder: Path) -> None:
-        self._recommender, events = recommender_for(Bundle.load(folder)), list(past.iter_events())
-        self._recommender.update_catalogue(Change(item.item_id, item) for item in past.items)
-        self._recommender.count(Interactions.among(events[-WARM_UP_EVENTS:]))
+        self.recommender, events = recommender_for(Bundle.load(folder)), list(past.iter_events())
+        self.recommender.update_catalogue(Change(item.item_id, item) for item in past.items)
+        self.recommender.count(Interactions.among(events[-WARM_UP_EVENTS:]))
         self._histories = histories_of(events)
 
-    def lists(self, records: Sequence[Item], events: Sequence[Event]) -> list[list[str]]:
-        self._recommender.update_catalogue(Change(item.item_id, item) for item in records)
+    def add(self, records: Sequence[Item], events: Sequence[Event]) -> list[History]:
+        self.recommender.update_catalogue(Change(item.item_id, item) for item in records)
         histories = [self._histories.setdefault(e.user_id, History(e.user_id)) for e in events]
         for history, event in zip(histories, events, strict=True):
             history.add(event)
-        self._recommender.count(Interactions.among(events))
-        served = self._recommender.recommend(histories, Settings().list_size)
+        self.recommender.count(Interactions.among(events))
+        return histories
+
+    def lists(self, records: Sequence[Item], events: Sequence[Event]) -> list[list[str]]:
+        served = self.recommender.recommend(self.add(records, events), Settings().list_size)
         return [[item.item_id for item in each.items] for each in served]
 
 

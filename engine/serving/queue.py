@@ -4,6 +4,7 @@ import numpy as np
 
 from engine import features as f
 from engine.arrays import Array, Ints
+from engine.history.states import States
 from engine.history.tokens import absorb, bar_latest, copied, gap_in
 from engine.rules.permits import Permits
 from engine.rules.policy import Blend
@@ -21,7 +22,7 @@ def queues(
     """Works on copies of the users' states."""
     states = copied(real.states, length, len(model.vocabulary))
     users, each, chosen = Users(states, real.vectors), np.arange(states.users), []
-    moves = np.array([_usual_move(states.tokens_of(user)) for user in range(len(each))], f.EVENT)
+    moves = usual_moves(states)
     for step in range(length):
         users = model.encode(states) if step else users
         bar_latest(states)  # so that nothing comes twice
@@ -39,6 +40,10 @@ def queues(
     return scored_items(
         model.items.numbers.item_ids[items], blended, scores, lengths, model.facts.tasks
     )
+
+
+def usual_moves(states: States) -> Array:
+    return np.array([_usual_move(states.tokens_of(user)) for user in range(states.users)], f.EVENT)
 
 
 def _usual_move(tokens: Array) -> Array:

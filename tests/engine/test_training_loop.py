@@ -7,7 +7,7 @@ from engine.simulator import Population, simulate
 from engine.training.adaptation import adapted
 from engine.training.data.dataset import Dataset
 from engine.training.encoder.schedule import Schedule
-from engine.training.encoder.scheduled_sampling import feed_own_predictions, sampling_rate
+from engine.training.encoder.scheduled_sampling import own_predictions, sampling_rate
 from engine.training.encoder.softmax import ColumnSampler, Softmax
 from engine.training.encoder.windows import Spans, batches
 from engine.training.pipeline import train
@@ -44,6 +44,11 @@ def test_an_interrupted_run_resumes_to_the_same_model(tmp_path):
         {"training__precision": "bfloat16"},
         {"training__accumulation": 2, "training__batch_tokens": 128},
         {"scheduled_sampling__rate": 0.3, "scheduled_sampling__schedule": "inverse_sigmoid"},
+        {
+            "scheduled_sampling__rate": 0.3,
+            "scheduled_sampling__top": 4,
+            "scheduled_sampling__soft": True,
+        },
     ],
 )
 def test_each_way_of_training_learns(overrides):
@@ -85,25 +90,51 @@ def test_the_sampling_rate_rises_on_its_schedule(schedule, early):
     assert rates == pytest.approx([0, early, 0.1, 0.2], abs=0.002)
 
 
-def test_scheduled_sampling_swaps_whole_items_for_the_prediction_before_them():
+def test_sampling_in_the_last_epochs_leaves_the_first_alone():
+    config = ScheduledSampling(0.2, "last_epochs")
+    assert [sampling_rate(config, done) for done in (0, 0.7, 0.8, 1)] == [0, 0, 0.2, 0.2]
+
+
+def _predictions(config, logits_after):
     data, random = Dataset.of(LOG), np.random.default_rng(0)
     (batch,) = batches(Spans(data.token_starts[:-1], data.token_starts[1:]), 10**6, random)
-    true = data.tokens[batch.tokens]
-    size = data.item_count
-    softmax = Softmax(data, ColumnSampler(data, TrainingConfig())(true, random), torch.eye(size))
+    true, identity = data.tokens[batch.tokens][..., 0], torch.eye(data.item_count)
+    softmax = Softmax(data, ColumnSampler(data, TrainingConfig())(true, random), identity)
 
-    def predict_the_following_index(inputs):
-        return 100 * torch.eye(size)[inputs[..., 0] % (size - 1) + 1]
+    def encode(inputs):
+        return logits_after(inputs[..., 0], identity)
 
+    predicted = own_predictions(batch, data, encode, softmax, config, 0.3, random)
+    return predicted, true, data.run_starts[batch.tokens], batch.real
+
+
+def test_scheduled_sampling_swaps_whole_items_for_the_prediction_before_them():
+    def the_following_index(items, identity):
+        return 100 * identity[items % (len(identity) - 1) + 1]
+
+    predicted, true, opens, real = _predictions(ScheduledSampling(), the_following_index)
     inputs = true.copy()
-    feed_own_predictions(inputs, batch, data, predict_the_following_index, softmax, 0.3, random)
-    opens = data.run_starts[batch.tokens] & batch.real
-    replaced = inputs[..., 0] != true[..., 0]
-    assert 0.2 < replaced[opens].mean() < 0.4
-    predicted = np.roll(true[..., 0], 1, 1) % (size - 1) + 1
-    assert (inputs[..., 0] == predicted)[replaced & opens].all()
-    assert (inputs[..., 0] == np.roll(inputs[..., 0], 1, 1))[batch.real & ~opens].all()
-    np.testing.assert_array_equal(inputs[..., 1:], true[..., 1:])
+    inputs[predicted.replaced] = predicted.items[:, 0]
+    assert 0.2 < predicted.replaced[opens & real].mean() < 0.4
+    expected = np.roll(true, 1, 1) % true.max() + 1
+    assert (inputs == expected)[predicted.replaced & opens].all()
+    assert (inputs == np.roll(inputs, 1, 1))[real & ~opens].all()
+    assert (predicted.shares == 1).all()
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_scheduled_sampling_can_keep_to_the_likeliest_items(soft):
+    def three_to_one_for_the_next_two(items, identity):
+        first = items % (len(identity) - 1) + 1
+        return np.log(6) * identity[first] + np.log(2) * identity[first % (len(identity) - 1) + 1]
+
+    config = ScheduledSampling(top=2, soft=soft)
+    predicted, true, opens, _ = _predictions(config, three_to_one_for_the_next_two)
+    own = opens[predicted.replaced]
+    previous = np.roll(true, 1, 1)[predicted.replaced][own]
+    steps = (predicted.items[own] - previous[:, None]) % true.max()
+    assert set(steps.flat) == {1, 2}
+    assert (predicted.shares[own] * (steps == 1)).sum(1).mean() == pytest.approx(0.75, abs=0.06)
 
 
 def test_the_corrected_sample_estimates_the_whole_softmax():

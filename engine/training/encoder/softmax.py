@@ -108,16 +108,5 @@ class Softmax:
         ]
         return torch.cat(ranks).float().cpu().numpy()
 
-    @torch.no_grad()
-    def sample(self, vectors: Tensor, tokens: Ints) -> Ints:
-        """An item drawn from the model's own prediction after each token."""
-        drawn = []
-        for _, logits in self.pieces(vectors, tokens):
-            cumulative = torch.softmax(logits, 1).cumsum(1)
-            points = torch.rand_like(cumulative[:, :1]) * cumulative[:, -1:]
-            drawn.append(torch.searchsorted(cumulative, points).clamp(max=logits.shape[1] - 1))
-        items: Ints = self.columns.items[torch.cat(drawn).squeeze(1).cpu().numpy()]
-        return items
-
     def _tensor(self, array: Ints | Floats) -> Tensor:
         return torch.from_numpy(array).to(self._vectors.device)

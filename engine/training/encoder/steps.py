@@ -18,7 +18,7 @@ from engine.model.items import ItemEmbedding
 from engine.training.data.dataset import Dataset
 from engine.training.encoder import masking, parallel
 from engine.training.encoder.optimiser import Optimiser
-from engine.training.encoder.scheduled_sampling import feed_own_predictions
+from engine.training.encoder.scheduled_sampling import OwnPredictions, own_predictions
 from engine.training.encoder.softmax import ColumnSampler, Softmax
 from engine.training.encoder.windows import Batch, Spans, batches, random_windows
 
@@ -47,7 +47,7 @@ class EncoderSteps:
     ) -> None:
         self._own = parallel.Learner(items, encoder)
         self._data = data
-        self._config = config.training
+        self._config, self._sampling = config.training, config.scheduled_sampling
         self._learner, self._call = parallel.shared(self._own, config.training.parallel)
         self._masked, self._window = config.model.objective == "masked", config.model.window
         self._device = items.content.device
@@ -107,11 +107,16 @@ class EncoderSteps:
         def forward() -> list[Tensor]:
             column_vectors = self._learner.items(self._tensor(columns.items))
             inputs, encode = data.tokens[batch.tokens], partial(self._encode, column_vectors)
-            if not self._masked:
+            predicted = None
+            if sampling_rate and not self._masked:
                 softmax = Softmax(data, columns, column_vectors)
-                feed_own_predictions(inputs, batch, data, encode, softmax, sampling_rate, random)
+                predicted = own_predictions(
+                    batch, data, encode, softmax, self._sampling, sampling_rate, random
+                )
             inputs[random.random(batch.real.shape) < _UNKNOWN_RATE, TOKEN_ITEM] = UNKNOWN
-            vectors = encode(inputs, batch.real, hidden)[self._tensor(predicting)].float()
+            vectors = encode(inputs, batch.real, hidden, predicted)[
+                self._tensor(predicting)
+            ].float()
             experts = (each for each in self._learner.modules() if isinstance(each, Experts))
             return [vectors, column_vectors, *(each.imbalance for each in experts)]
 
@@ -131,15 +136,22 @@ class EncoderSteps:
         inputs: Ints,
         real: Flags | None = None,
         hidden: Flags | None = None,
+        predicted: OwnPredictions | None = None,
     ) -> Tensor:
         tokens = self._tensor(inputs)
-        items = tokens[..., TOKEN_ITEM]
-        if self.sampler.samples:
-            item_vectors = self._learner.items(items.flatten()).unflatten(0, items.shape)
-        else:
-            item_vectors = torch.nn.functional.embedding(items, column_vectors)
+        item_vectors = self._item_vectors(column_vectors, tokens[..., TOKEN_ITEM])
+        if predicted:
+            replaced, items, shares = map(self._tensor, predicted)
+            means = (self._item_vectors(column_vectors, items) * shares.unsqueeze(2)).sum(1)
+            item_vectors = item_vectors.index_put((replaced,), means.to(item_vectors.dtype))
         masks = (None if each is None else self._tensor(each) for each in (real, hidden))
         return self._learner.encoder.afresh(item_vectors, tokens, *masks)
+
+    def _item_vectors(self, column_vectors: Tensor, items: Tensor) -> Tensor:
+        if not self.sampler.samples:
+            return torch.nn.functional.embedding(items, column_vectors)
+        vectors: Tensor = self._learner.items(items.flatten())
+        return vectors.view(*items.shape, -1)
 
     def _targets(self, tokens: Ints, visible_until: Ints) -> tuple[Ints, Floats]:
         """The next other item, and with a little weight the few after it."""
