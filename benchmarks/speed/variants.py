@@ -45,7 +45,9 @@ def _grown(count: int) -> TrainedModel:
     trained = len(model.names.items)
     parents = np.append(0, np.arange(count) % trained + 1)
     arrays = model.tables.arrays()
-    per_label = {name: arrays.pop(name) for name in ("label_shares", "label_profiles")}
+    per_label = {
+        name: arrays.pop(name) for name in ("label_shares", "label_profiles", "label_items")
+    }
     arrays = {name: table[parents] for name, table in arrays.items()}
     copies = arrays["item_vectors"][trained + 1 :]
     copies += (
