@@ -27,9 +27,9 @@ from stream_app.store.stores import Stores
 from stream_app.trainer.training import train_version
 
 _SMALL = {"model.window": 32, "ranker.max_epochs": 2, "ranker.max_examples": 8000}
-_TINY = {"model.width": 32, "model.layers": 1, "training.max_tokens": 200_000}
+_TINY = {"model.width": 32, "model.layers": 1, "training.max_tokens": 100_000}
 _FIRST = configure("quick", _SMALL | _TINY | {"training.max_epochs": 2})
-_SECOND = configure("quick", _SMALL | {"training.max_epochs": 6, "training.max_tokens": 400_000})
+_SECOND = configure("quick", _SMALL | {"training.max_epochs": 4, "training.max_tokens": 200_000})
 _STREAM_SECONDS = 14  # waves are spread over this, so that a person can follow them
 _MAX_WAVES = 120
 _PANEL_SECONDS = 2.5  # between panels where they cannot replace each other

@@ -28,7 +28,7 @@ class Script:
 
     @classmethod
     def simulated(cls) -> "Script":
-        log = simulate(Population(users=1000, items=1000, steps=40, routines=0.3, launches=0.1))
+        log = simulate(Population(users=600, items=600, steps=30, routines=0.3, launches=0.1))
         return cls.of(log.iter_events(), log.items, log.users)
 
     @classmethod
