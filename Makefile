@@ -10,7 +10,9 @@ install: .venv/.dev .venv/.loops
 demo: .venv/.run .venv/.loops
 	$(BIN)/streamrec demo
 
+# The tests start hundreds of processes, each of which would otherwise compile our source again.
 test: install
+	$(BIN)/python -m compileall -q schemas engine stream_app
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
 
 test-oldest: | $(BIN)/uv

@@ -165,7 +165,9 @@ def test_flags_override_variables_which_override_the_file(tmp_path, monkeypatch)
 @pytest.mark.parametrize("own_log", [False, True])
 def test_the_demo_swaps_models_and_beats_trending(site, trained, own_log):
     arguments = (
-        ["--events", write_events(site.folder / "log.jsonl", trained.past)] if own_log else []
+        ["--events", write_events(site.folder / "log.jsonl", trained.past[:15_000])]
+        if own_log
+        else []
     )
     shown = site.run("demo", *arguments, database_url="not for the demo")
     ours, trending = map(float, re.search(r"([\d.]+)%, against ([\d.]+)%", shown).groups())

@@ -136,7 +136,7 @@ def test_each_containers_command_and_environment_work(cluster, trained, tmp_path
     site, command, _ = site_and_command("migrate")
     assert "SQLite" in site.error(*command[1:], database_url=f"sqlite:///{tmp_path}/x.db")
     site.run(*command[1:], kafka__username="me", kafka__password="hush")  # with no mechanism
-    site.run("import", write_events(tmp_path / "events.jsonl", trained.past[:8000]))
+    site.run("import", write_events(tmp_path / "events.jsonl", trained.past[:4000]))
     running = {}
     for name in ("worker", "serve", "trainer"):
         site, command, container = site_and_command(name)

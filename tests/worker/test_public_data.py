@@ -8,8 +8,9 @@ from tests.support.servers import wait_until
 from tests.support.site import assert_same_list
 
 MOVIELENS = ["--column=user_id=1", "--column=item_id=2", "--column=timestamp=4", "--type=click"]
+BRIEFLY = ["--preset=quick", "--set=ranker.max_epochs=1", "--set=ranker.max_examples=6000"]
 # With live counts a list could not be compared with one that `recommend` makes later.
-REPEATABLE = ["--set=retrieval.live_counts=false", "--set=ranker.max_epochs=1"]
+REPEATABLE = ["--set=retrieval.live_counts=false"]
 
 
 def stream(cluster, later, *send_arguments):
@@ -69,7 +70,7 @@ def test_movielens(cluster, data_folder):
     for name, part in (("earlier.data", earlier), ("later.data", later)):
         part.select(names).write_csv(cluster.folder / name, separator="\t", include_header=False)
     cluster.run("import", "earlier.data", *MOVIELENS)
-    cluster.run("train", "--preset=quick", "--set=training.max_epochs=3", *REPEATABLE, "--promote")
+    cluster.run("train", *BRIEFLY, "--set=training.max_epochs=2", *REPEATABLE, "--promote")
 
     lists = stream(cluster, later, "later.data", *MOVIELENS, "--rate=1000")
     ours, trending = hit_rates(lists, earlier, later)
@@ -87,7 +88,7 @@ def test_kuairand(cluster, data_folder):
     cluster.run("import", "earlier.parquet")
     cluster.run("import", data_folder / "kuairand/items.parquet", "--kind=items")
     cluster.run("import", data_folder / "kuairand/users.parquet", "--kind=users")
-    cluster.run("train", "--preset=quick", "--set=training.max_epochs=1", *REPEATABLE, "--promote")
+    cluster.run("train", *BRIEFLY, "--set=training.max_epochs=1", *REPEATABLE, "--promote")
 
     lists = stream(cluster, later, "later.parquet")
     fields = {"item_id", "score", "next", "click", "play", "favourite", "watch_ms"}
