@@ -1,4 +1,4 @@
-"""Every figure of docs/accuracy.md: `python -m benchmarks.accuracy [NAME...]`.
+"""The next-item and task figures of docs/accuracy.md: `python -m benchmarks.accuracy [NAME...]`.
 
 Each is of what the Recommender serves from an exported bundle, at default settings.
 """

@@ -1,7 +1,7 @@
 """Our lists for each round of events, at default settings."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import msgspec
@@ -62,7 +62,7 @@ class ThroughKafka:
             consumer, partitions = stack.enter_context(list_reader(site, wait_ms=5))
             consumer.assign(partitions)
             consumer.poll(1)
-            yield cls(site, new_producer(site, 0), consumer)
+            yield cls(site, stack.enter_context(closing(new_producer(site, 0))), consumer)
 
     def lists(self, records: Sequence[Item], events: Sequence[Event]) -> list[list[str]]:
         for item in records:
