@@ -30,7 +30,7 @@ def sequences(name: str, without_last: int, attributes: bool = False) -> Log:
     lines = [line.split() for line in (FOLDER / name / "sequences.txt").read_text().splitlines()]
     rows = [(user, item) for user, *items in lines for item in items[: len(items) - without_last]]
     frame = pl.DataFrame(rows, ["user_id", "item_id"], orient="row")
-    items = list(_reader(f"{name}/items.parquet").items()) if attributes else []
+    items = _reader(f"{name}/items.parquet").items() if attributes else []
     return Log(_events(frame.with_columns(type=pl.lit("click"), timestamp=0)), items)
 
 
@@ -41,7 +41,7 @@ def timed(name: str, before_ms: int | None = None) -> Log:
     frame = frame.filter(pl.col("timestamp") < before_ms) if before_ms else frame
     items = _reader(f"{name}/items.parquet").items()
     users = _reader(f"{name}/users.parquet").users()
-    return Log(_events(frame), list(items), list(users))
+    return Log(_events(frame), items, list(users))
 
 
 def real_log(name: str) -> Log:
@@ -52,7 +52,7 @@ def real_log(name: str) -> Log:
         frame = pl.read_parquet(FOLDER / name / "events.parquet")
         frame = frame.select(each for each in frame.columns if each in EVENT_COLUMNS)
         has_items = (FOLDER / name / "items.parquet").exists()
-        items = list(_reader(f"{name}/items.parquet").items()) if has_items else []
+        items = _reader(f"{name}/items.parquet").items() if has_items else []
     frame = frame.unique(["user_id", "timestamp"], keep="first", maintain_order=True)
     return Log(_events(frame.sort("timestamp", maintain_order=True)), items)
 

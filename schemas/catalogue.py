@@ -1,5 +1,6 @@
-"""Items and users. A record replaces the earlier one with its id."""
+"""Items and users. A record replaces the earlier one with its id, unless it is partial."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
 import msgspec
@@ -24,6 +25,10 @@ class ItemMessage(msgspec.Struct):
     restrictions: Annotated[
         dict[Text, Labels] | None,
         msgspec.Meta(description="For each user attribute, the values that may see the item."),
+    ] = None
+    partial: Annotated[
+        bool | None,
+        msgspec.Meta(description="If true, a field that is absent or null keeps its value."),
     ] = None
 
 
@@ -50,6 +55,42 @@ class Item(msgspec.Struct, omit_defaults=True):
                 for name, allowed in (message.restrictions or {}).items()
             },
         )
+
+
+class ItemUpdate(msgspec.Struct):
+    """A partial record, which changes only the fields that it has."""
+
+    item_id: str
+    fields: dict[str, Any]  # with the names and values of `Item`
+
+    def to_message(self) -> dict[str, Any]:
+        return {"item_id": self.item_id, **self.fields, "partial": True}
+
+
+ItemRecord = Item | ItemUpdate
+
+
+def parse_item(fields: dict[str, Any]) -> ItemRecord:
+    message = convert(fields, ItemMessage)
+    item = Item.from_message(message)
+    if not message.partial:
+        return item
+    # Avro, Parquet and data frames write null for a field that a record does not have.
+    names = [name for name in Item.__struct_fields__ if getattr(message, name) is not None]
+    names.remove("item_id")
+    return ItemUpdate(item.item_id, {name: getattr(item, name) for name in names})
+
+
+def merge_items(records: Iterable[ItemRecord]) -> list[Item]:
+    """Returns each item as it stands after all of its records."""
+    merged: dict[str, Item] = {}
+    for record in records:
+        if isinstance(record, ItemUpdate):
+            earlier = merged.get(record.item_id) or Item(record.item_id)
+            merged[record.item_id] = msgspec.structs.replace(earlier, **record.fields)
+        else:
+            merged[record.item_id] = record
+    return list(merged.values())
 
 
 class UserMessage(msgspec.Struct):

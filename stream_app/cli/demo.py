@@ -36,9 +36,7 @@ def demo(
         )
         with progress_bars() as progress:
             reader = FileReader(events, reading, lambda done: progress("Reading", done))
-            catalogue = (
-                list(FileReader(items, ReadOptions(encoding=encoding)).items()) if items else []
-            )
+            catalogue = FileReader(items, ReadOptions(encoding=encoding)).items() if items else []
             script = Script.of(reader.events(refreshes=False), catalogue, [])
         report_rejections(reader)
 

@@ -57,7 +57,7 @@ def send(
     from stream_app.cli.output import progress_bars
     from stream_app.ingest.records import FileReader
     from stream_app.kafka import commands
-    from stream_app.kafka.records import record
+    from stream_app.kafka.records import item_record, record
     from stream_app.kafka.topics import Topics
 
     topics = Topics.of(settings)
@@ -65,7 +65,7 @@ def send(
     with progress_bars() as progress:
         reader = FileReader(file, reading, partial(progress, "Reading"))
         if kind == "items":
-            topic, records = topics.items, [record(item.item_id, item) for item in reader.items()]
+            topic, records = topics.items, list(map(item_record, reader.item_records()))
         elif kind == "users":
             topic = topics.users
             records = [record(user.user_id, user.to_fields()) for user in reader.users()]

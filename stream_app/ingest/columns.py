@@ -31,6 +31,7 @@ _SPELLINGS: dict[Kind, dict[str, tuple[str, ...]]] = {
         "duration_ms": ("durationms",),
         "available": ("available",),
         "restrictions": ("restrictions",),
+        "partial": ("partial",),
     },
     "users": {"user_id": (*_USER_ID, "id")},
     "pairs": {"user_id": _USER_ID, "item_id": _ITEM_ID},

@@ -41,7 +41,7 @@ def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
     if kind == "events":
         return store_events(stores.events, reader.events(refreshes=False))
     if kind == "items":
-        pages = chunks(reader.items(), _ROWS_PER_TRANSACTION)
+        pages = chunks(reader.item_records(), _ROWS_PER_TRANSACTION)
         return Counter(items=sum(map(stores.catalogue.upsert_items, pages)))
     profiles = chunks(reader.users(), _ROWS_PER_TRANSACTION)
     return Counter(users=sum(map(stores.catalogue.upsert_users, profiles)))
@@ -51,4 +51,5 @@ def check_file(reader: FileReader, kind: Kind) -> Counter[str]:
     """What is valid, without a store."""
     if kind == "events":
         return _by_label(Counter(event.type for event in reader.events(refreshes=False)))
-    return Counter({kind: sum(1 for _ in (reader.items() if kind == "items" else reader.users()))})
+    records = reader.item_records() if kind == "items" else reader.users()
+    return Counter({kind: sum(1 for _ in records)})

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from schemas.catalogue import Item, ItemMessage, User
+from schemas.catalogue import Item, ItemRecord, User, merge_items, parse_item
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.event import Event, EventMessage, EventType
 from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
@@ -90,8 +90,12 @@ class FileReader:
                 self.tally.numbered += occurrences.number(chunk)
                 yield from chunk
 
-    def items(self) -> Iterator[Item]:
+    def item_records(self) -> Iterator[ItemRecord]:
         return self._read("items", _item)
+
+    def items(self) -> list[Item]:
+        """Returns the catalogue that the file's records add up to."""
+        return merge_items(self.item_records())
 
     def users(self) -> Iterator[User]:
         return self._read("users", lambda fields, _: User.from_fields(fields))
@@ -190,7 +194,7 @@ def _tidied(fields: Fields, numbers: NumberReader, line: int) -> Fields:
     return fields
 
 
-def _item(fields: Fields, _: int) -> Item:
+def _item(fields: Fields, _: int) -> ItemRecord:
     """A cell holds a list as `a|b`, `a, b` or JSON, and restrictions as JSON."""
     if isinstance(categories := fields.get("categories"), str):
         labels = (
@@ -199,9 +203,10 @@ def _item(fields: Fields, _: int) -> Item:
         fields["categories"] = [label.strip() for label in map(str, labels) if label.strip()]
     if isinstance(restrictions := fields.get("restrictions"), str):
         fields["restrictions"] = _json(restrictions)
-    if (available := fields.get("available")) is not None:
-        fields["available"] = _TRUTHS.get(str(available).lower(), available)
-    return Item.from_message(convert(fields, ItemMessage))
+    for name in ("available", "partial"):
+        if (value := fields.get(name)) is not None:
+            fields[name] = _TRUTHS.get(str(value).lower(), value)
+    return parse_item(fields)
 
 
 def _json(text: str) -> Any:

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from schemas.catalogue import Item, ItemMessage, User
+from schemas.catalogue import ItemRecord, User, parse_item
 from schemas.event import Event, EventMessage, decode_event
 from schemas.fields import convert, decode
 from stream_app.kafka.avro import AvroReader
@@ -33,8 +33,8 @@ class Decoder:
             event.arrive(record_ms)
         return event
 
-    def item(self, value: bytes | None) -> Item:
-        return Item.from_message(convert(self._fields(value), ItemMessage))
+    def item(self, value: bytes | None) -> ItemRecord:
+        return parse_item(self._fields(value))
 
     def user(self, value: bytes | None) -> User:
         return User.from_fields(self._fields(value))

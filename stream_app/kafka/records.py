@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
+from schemas.catalogue import ItemRecord, ItemUpdate
 from schemas.dead_letter import DeadLetter, Refused
 from schemas.recommendation import Recommendation
 
@@ -16,6 +17,10 @@ _encode = msgspec.json.Encoder().encode
 
 def record(key: str, message: object) -> Record:
     return key.encode(), _encode(message)
+
+
+def item_record(item: ItemRecord) -> Record:
+    return record(item.item_id, item.to_message() if isinstance(item, ItemUpdate) else item)
 
 
 def list_record(recommendation: Recommendation) -> Record:

@@ -1,54 +1,89 @@
-"""Items and user profiles. A record replaces the earlier one; the same one changes nothing.
+"""Items and user profiles. Storing the same record again changes nothing.
 
 A record from Kafka counts only if it is newer than the last from there. One from a file has no
 position, so it always counts.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from engine.rules.catalogue import Change
-from schemas.catalogue import Item, User
+from schemas.catalogue import Item, ItemRecord, ItemUpdate, User, merge_items
 from stream_app.store.database import Database
 from stream_app.store.dialects import as_json, fields_of, rows_parameter
 from stream_app.store.erasure import Erasures, Marker
-from stream_app.store.positions import Entity, Positioned, stored_position
+from stream_app.store.item_records import StoredItem
+from stream_app.store.positions import Position, Positioned, stored_position
 from stream_app.store.tables import counters, items, users
 
 _PAGE = 5000
 _ITEM = msgspec.json.Decoder(Item)
+_UPDATES = msgspec.json.Decoder(dict[str, Position])
 
 
 class CatalogueStore:
     def __init__(self, database: Database, erasures: Erasures) -> None:
         self._database, self._dialect, self._erasures = database, database.dialect, erasures
 
-    def upsert_items(self, batch: Iterable[Item]) -> int:
+    def upsert_items(self, batch: Iterable[ItemRecord]) -> int:
         """Returns how many changed."""
-        return self._set("record", {item.item_id: as_json(item) for item in batch})
+        if not (records := list(batch)):
+            return 0
+        updated = [each.item_id for each in records if isinstance(each, ItemUpdate)]
+        with self._database.writing() as connection:
+            revision = self._next_revision(connection)
+            earlier = [each.item for each in self._stored_items(connection, updated).values()]
+            return self._write_records(connection, revision, merge_items([*earlier, *records]))
 
     def set_blocked(self, item_ids: Iterable[str], blocked: bool) -> int:
         """Apart from the records, so that no import undoes it. Returns how many changed."""
-        return self._set("blocked", dict.fromkeys(item_ids, blocked or None))
-
-    def apply_item_records(self, batch: Sequence[Positioned[Item]]) -> None:
-        item_ids = [each.record.item_id for each in batch]
-        with self._database.writing() as connection:
-            revision = self._next_revision(connection)
-            positions = self._positions(connection, items.c.item_id, item_ids)
-            newer = _newest(item_ids, batch, positions)
-            records = {item_id: as_json(each.record) for item_id, each in newer.items()}
-            self._write_items(connection, revision, "record", records)
-            self._keep_positions(connection, items.c.item_id, newer)
-
-    def _set(self, column: str, values: Mapping[str, object]) -> int:
-        if not values:
+        if not (values := dict.fromkeys(item_ids, blocked or None)):
             return 0
         with self._database.writing() as connection:
-            return self._write_items(connection, self._next_revision(connection), column, values)
+            return self._write_items(connection, self._next_revision(connection), "blocked", values)
+
+    def apply_item_records(self, batch: Sequence[Positioned[ItemRecord]]) -> None:
+        with self._database.writing() as connection:
+            revision = self._next_revision(connection)
+            stored = self._stored_items(connection, [each.record.item_id for each in batch])
+            applied: dict[str, StoredItem] = {}
+            for record, position in batch:
+                own = stored.setdefault(record.item_id, StoredItem(Item(record.item_id)))
+                if own.apply(record, position):
+                    applied[record.item_id] = own
+            self._write_records(connection, revision, [each.item for each in applied.values()])
+            rows = [
+                {
+                    "item_id": item_id,
+                    "position": as_json(own.position) if own.position else None,
+                    "updates": as_json(own.updates) if own.updates else None,
+                }
+                for item_id, own in applied.items()
+            ]
+            self._keep_positions(connection, items.c.item_id, rows)
+
+    def _stored_items(
+        self, connection: sa.Connection, item_ids: Sequence[str]
+    ) -> dict[str, StoredItem]:
+        query = sa.select(items.c.item_id, items.c.record, items.c.position, items.c.updates).where(
+            self._dialect.among_rows(items.c.item_id), items.c.record.is_not(None)
+        )
+        return {
+            item_id: StoredItem(
+                _ITEM.decode(record), stored_position(position), _UPDATES.decode(updates or "{}")
+            )
+            for item_id, record, position, updates in connection.execute(
+                query, rows_parameter(item_ids)
+            )
+        }
+
+    def _write_records(
+        self, connection: sa.Connection, revision: int, records: Sequence[Item]
+    ) -> int:
+        values = {item.item_id: as_json(item) for item in records}
+        return self._write_items(connection, revision, "record", values)
 
     def _next_revision(self, connection: sa.Connection) -> int:
         """The counter's lock makes revisions commit in their order, so a follower misses none."""
@@ -71,21 +106,18 @@ class CatalogueStore:
         changed = connection.execute(upsert.returning(items.c.item_id), rows_parameter(rows))
         return len(changed.all())
 
-    def _positions(
-        self, connection: sa.Connection, key: sa.Column[str], ids: Sequence[str]
-    ) -> dict[str, str | None]:
-        """Returns the position of each id that has a row."""
-        query = sa.select(key, key.table.c.position).where(self._dialect.among_rows(key))
-        return dict(connection.execute(query, rows_parameter(ids)).all())
-
     def _keep_positions(
-        self, connection: sa.Connection, key: sa.Column[str], applied: Mapping[str, Positioned[Any]]
+        self,
+        connection: sa.Connection,
+        key: sa.Column[str],
+        rows: Sequence[Mapping[str, str | None]],
     ) -> None:
         """Also of the records that changed nothing, since an older one must not follow them."""
-        given = self._dialect.select_rows(fields_of(key.table, key.name, "position")).subquery()
-        update = key.table.update().where(key == given.c[key.name])
-        rows = [{key.name: id_, "position": as_json(e.position)} for id_, e in applied.items()]
-        connection.execute(update.values(position=given.c.position), rows_parameter(rows))
+        if rows:
+            given = self._dialect.select_rows(fields_of(key.table, *rows[0])).subquery()
+            values = {name: given.c[name] for name in rows[0] if name != key.name}
+            update = key.table.update().where(key == given.c[key.name]).values(values)
+            connection.execute(update, rows_parameter(rows))
 
     def changes(self, after_revision: int) -> Iterator[list[Change]]:
         """In pages, oldest first."""
@@ -134,10 +166,10 @@ class CatalogueStore:
         user_ids = [each.record.user_id for each in batch]
         with self._database.writing() as connection:
             markers = self._markers(connection, user_ids)
-            stored = self._positions(connection, users.c.user_id, user_ids)
+            stored = self._user_positions(connection, user_ids)
             positions = {user_id: marker.position for user_id, marker in markers.items()}
             positions |= {user_id: position for user_id, position in stored.items() if position}
-            newer = _newest(user_ids, batch, positions)
+            newer = _newest(batch, positions)
             for user_id in markers.keys() & newer.keys():
                 profile, position = newer[user_id]
                 # The erasure's own tombstone comes back from the topic, and must leave no row.
@@ -146,7 +178,16 @@ class CatalogueStore:
                     del newer[user_id]
             profiles = {user_id: each.record.attributes for user_id, each in newer.items()}
             self._write_users(connection, profiles, markers)
-            self._keep_positions(connection, users.c.user_id, newer)
+            rows = [{"user_id": each, "position": as_json(newer[each].position)} for each in newer]
+            self._keep_positions(connection, users.c.user_id, rows)
+
+    def _user_positions(
+        self, connection: sa.Connection, user_ids: Sequence[str]
+    ) -> dict[str, str | None]:
+        """Returns the position of each user who has a row."""
+        wanted = self._dialect.among_rows(users.c.user_id)
+        query = sa.select(users.c.user_id, users.c.position).where(wanted)
+        return dict(connection.execute(query, rows_parameter(user_ids)).all())
 
     def _markers(self, connection: sa.Connection, user_ids: Collection[str]) -> dict[str, Marker]:
         """The counters' lock keeps an erasure, or another profile, from coming in between."""
@@ -193,12 +234,14 @@ class CatalogueStore:
 
 
 def _newest(
-    ids: Sequence[str], batch: Sequence[Positioned[Entity]], stored: Mapping[str, str | None]
-) -> dict[str, Positioned[Entity]]:
-    """Returns each id's newest record, where that is newer than the stored one."""
-    newest: dict[str, Positioned[Entity]] = {}
-    for id_, each in zip(ids, batch, strict=True):
-        latest = newest[id_].position if id_ in newest else stored_position(stored.get(id_))
+    batch: Sequence[Positioned[User]], stored: Mapping[str, str | None]
+) -> dict[str, Positioned[User]]:
+    """Returns each user's newest record, where that is newer than the stored one."""
+    newest: dict[str, Positioned[User]] = {}
+    for each in batch:
+        user_id = each.record.user_id
+        earlier = newest.get(user_id)
+        latest = earlier.position if earlier else stored_position(stored.get(user_id))
         if each.position.is_after(latest):
-            newest[id_] = each
+            newest[user_id] = each
     return newest

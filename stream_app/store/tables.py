@@ -56,7 +56,8 @@ items = sa.Table(
     sa.Column("revision", sa.BigInteger, nullable=False),  # the catalogue's, at its last change
     sa.Column("record", sa.Text),  # JSON
     sa.Column("blocked", sa.Boolean),  # true or null
-    sa.Column("position", sa.Text),  # JSON: where in Kafka the record came from
+    sa.Column("position", sa.Text),  # JSON: where in Kafka the whole record came from
+    sa.Column("updates", sa.Text),  # JSON: the same for each field that was changed since
     sa.Index("items_changes", "revision", "item_id"),
 )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from aiokafka import ConsumerRecord
 
-from schemas.catalogue import Item, User
+from schemas.catalogue import Item, ItemRecord, User
 from schemas.errors import InvalidRecordError
 from schemas.fields import parse_key, wall_clock_ms
 from stream_app.kafka.dead_letters import first_place
@@ -79,5 +79,5 @@ class CataloguePath:
         return valid, dead_letters
 
 
-def _withdrawn(item_id: str) -> Item:
+def _withdrawn(item_id: str) -> ItemRecord:
     return Item(item_id, available=False)

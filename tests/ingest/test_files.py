@@ -6,7 +6,7 @@ import pytest
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
 from schemas.event import Event, EventType
-from stream_app.ingest.importer import store_events
+from stream_app.ingest.importer import import_file, store_events
 from stream_app.ingest.records import FileReader, ReadOptions
 
 JAN_2, JAN_13 = 1_767_312_000_000, 1_768_262_400_000
@@ -165,3 +165,24 @@ def test_items_and_users_from_csv(read):
     ]
     users = read("id;age;city\n1;25;\n", columns={"years": "age"}).users()
     assert list(users) == [User("1", {"years": "25"})]
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("items.csv", "id,title,genres,available,Partial\ni,Title,,,yes\nnew,New,,,yes\n"),
+        (
+            "items.jsonl",
+            '{"item_id": "i", "title": "Title", "available": null, "partial": true}\n'
+            '{"item_id": "new", "title": "New", "partial": true}\n',
+        ),
+    ],
+)
+def test_a_partial_row_keeps_the_fields_that_it_lacks(read, stores, name, content):
+    stores.catalogue.upsert_items([Item("i", "Titel", ["Folk"], available=False)])
+    assert import_file(stores, read(content, name), "items") == {"items": 2}
+    assert import_file(stores, read(content, name), "items").total() == 0
+    assert stores.catalogue.all_items() == [
+        Item("i", "Title", ["Folk"], available=False),
+        Item("new", "New"),
+    ]

@@ -1,10 +1,11 @@
 """Events that are dated ahead, and records that come late."""
 
 import time
+from itertools import permutations
 
 import pytest
 
-from schemas.catalogue import Item, User
+from schemas.catalogue import Item, ItemUpdate, User
 from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
 from stream_app.ingest.importer import store_events
@@ -91,6 +92,24 @@ def test_only_a_newer_record_replaces_an_item_or_a_profile(stores, second, wins)
     expected = "second" if wins else "first"
     assert stores.catalogue.titles(["i"]) == {"i": expected}
     assert stores.catalogue.users(["u"]) == [User("u", {"n": expected})]
+
+
+def test_whole_and_partial_records_add_up_alike_in_any_order_and_when_replayed(stores):
+    orders = list(permutations(range(4)))
+    for number, order in enumerate(orders):
+        item_id = f"i{number}"
+        in_time = [
+            ItemUpdate(item_id, {"creator": "replaced by the whole record"}),
+            Item(item_id, "Titel", ["Folk"]),
+            ItemUpdate(item_id, {"available": False, "title": "Tilte"}),
+            ItemUpdate(item_id, {"title": "Title"}),
+        ]
+        for place in (*order, *order):
+            position = at(0, 100 + place, partition=place)
+            stores.catalogue.apply_item_records([Positioned(in_time[place], position)])
+        assert stores.catalogue.items([item_id]) == [
+            Item(item_id, "Title", ["Folk"], available=False)
+        ], order
 
 
 def test_without_topic_ids_a_later_time_also_wins():

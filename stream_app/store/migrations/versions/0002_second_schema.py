@@ -13,6 +13,7 @@ def upgrade() -> None:
     op.add_column("events", sa.Column("dated_ms", sa.BigInteger))
     for table in ("users", "items", "forgotten"):
         op.add_column(table, sa.Column("position", sa.Text))
+    op.add_column("items", sa.Column("updates", sa.Text))
     op.add_column("forgotten", sa.Column("published_to", sa.Text))
     op.add_column("forgotten", sa.Column("dated_ahead", sa.Text))
     _separate_topics_from_groups()
