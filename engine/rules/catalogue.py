@@ -54,6 +54,10 @@ class LiveCatalogue:
     def __getitem__(self, item_id: str) -> Entry:
         return self._entries.get(item_id, _NO_ENTRY)
 
+    def is_withdrawn(self, item_id: str) -> bool:
+        """Returns whether the item is unavailable or blocked."""
+        return self[item_id].rule == BANNED
+
     def apply(self, changes: Iterable[Change]) -> None:
         for item_id, record, blocked in changes:
             item, item_id = record or Item(item_id), sys.intern(item_id)

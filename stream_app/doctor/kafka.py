@@ -28,6 +28,7 @@ class Need(msgspec.Struct):
 def needs(settings: Settings) -> list[Need]:
     """Read and Write imply Describe."""
     topics, create = Topics.of(settings), ["Create"] if settings.create_topics else []
+    read_back = ["Read"] if settings.republish.lists else []
     resent = "Write for send and dead-letters resend"
     return [
         *(
@@ -41,7 +42,10 @@ def needs(settings: Settings) -> list[Need]:
             f"{resent}, and for user forget if compacted",
         ),
         Need(
-            "topic", topics.recommendations, ["Write", "DescribeConfigs", *create], "Read for tail"
+            "topic",
+            topics.recommendations,
+            ["Write", *read_back, "DescribeConfigs", *create],
+            "" if read_back else "Read for tail",
         ),
         Need("topic", topics.dead_letters, ["Write", *create], "Read for dead-letters"),
         *(

@@ -4,7 +4,7 @@ import asyncio
 import re
 from collections import Counter
 from collections.abc import AsyncGenerator, Iterable
-from contextlib import suppress
+from contextlib import aclosing, suppress
 
 import msgspec
 from aiokafka import ConsumerRecord
@@ -13,9 +13,9 @@ from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
-from stream_app.kafka.clients import open_client, open_consumer, open_producer
+from stream_app.kafka.clients import open_producer
 from stream_app.kafka.decoding import Decoder
-from stream_app.kafka.metadata import describe
+from stream_app.kafka.reading import stored_records
 from stream_app.kafka.topics import Topics
 from stream_app.settings import Settings
 
@@ -25,24 +25,16 @@ _BYTES_AT_ONCE = 64 * 1024
 
 async def stored_letters(settings: Settings) -> AsyncGenerator[DeadLetter, None]:
     """Up to the present end of the topic. One that was published twice comes once."""
-    async with open_client(settings) as client:
-        partitions = (await describe(client, [Topics.of(settings).dead_letters])).partitions()
     seen: set[tuple[str, int, int, int | None]] = set()
-    async with open_consumer(settings) as consumer:
-        consumer.assign(partitions)
-        for partition, end in (
-            await consumer.end_offsets(partitions) if partitions else {}
-        ).items():
-            while await consumer.position(partition) < end:
-                for record in (await consumer.getmany(partition, timeout_ms=500)).get(
-                    partition, ()
-                ):
-                    with suppress(msgspec.DecodeError, UnicodeDecodeError):  # not one of ours
-                        letter = msgspec.json.decode(record.value or b"", type=DeadLetter)
-                        place = (letter.topic, letter.partition, letter.offset, letter.timestamp)
-                        if place not in seen:
-                            seen.add(place)
-                            yield letter
+    async with aclosing(stored_records(settings, Topics.of(settings).dead_letters)) as pages:
+        async for records in pages:
+            for record in records:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError):  # not one of ours
+                    letter = msgspec.json.decode(record.value or b"", type=DeadLetter)
+                    place = (letter.topic, letter.partition, letter.offset, letter.timestamp)
+                    if place not in seen:
+                        seen.add(place)
+                        yield letter
 
 
 async def resend(settings: Settings, letters: Iterable[DeadLetter], dry_run: bool) -> Counter[str]:

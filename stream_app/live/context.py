@@ -33,6 +33,7 @@ class Context:
         self.name = process_name()
         self.trending = BackgroundTrending(stores)
         self.recommender = Recommender(policy_of(settings), self.trending)
+        self.catalogue_revision = 0  # the last that the recommender has been given
         self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))
         self.quality, self.activity = LiveQuality(), Activity()
         self._batch_thread = ThreadPoolExecutor(1, "batch")

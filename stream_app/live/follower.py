@@ -13,7 +13,6 @@ from stream_app.live.recommenders import apply_catalogue_changes
 from stream_app.live.timers import Timers
 from stream_app.live.trending import REFRESH_SECONDS
 from stream_app.store.plan import Plan
-from stream_app.store.stores import Revisions
 
 _COUNTED_AT_ONCE = 3000
 
@@ -23,7 +22,7 @@ class Follower:
         self._context, self._stores, self._role = context, context.stores, role
         self._plans = PlanFollower(context, self.report)
         self._reporting = asyncio.Lock()  # so that no report overwrites a later one
-        self._applied = Revisions(0, 0)
+        self._erasures = 0  # the last that the caches have followed
         self._counted = 0  # the last arrival that the live counts have been given
 
     def timers(self) -> Timers:
@@ -39,7 +38,7 @@ class Follower:
 
     async def catch_up(self) -> None:
         """Runs before the first list. No erasure so far concerns a cache that is still empty."""
-        self._applied = Revisions(0, (await asyncio.to_thread(self._stores.revisions)).erasures)
+        self._erasures = (await asyncio.to_thread(self._stores.revisions)).erasures
         await self.report()
         await self.apply_catalogue()
         await self.refresh_trending()
@@ -51,24 +50,24 @@ class Follower:
             await self.report()
 
     async def apply_catalogue(self) -> None:
-        context, applied = self._context, self._applied.catalogue
+        context, applied = self._context, self._context.catalogue_revision
 
         def apply(page: list[Change]) -> None:
             context.wait_between_batches(context.recommender.update_catalogue, page)
 
         latest = await asyncio.to_thread(apply_catalogue_changes, self._stores, applied, apply)
         if latest != applied:
-            self._applied = self._applied._replace(catalogue=latest)
+            context.catalogue_revision = latest
             await self.report()
 
     async def apply_erasures(self) -> None:
-        context, applied = self._context, self._applied.erasures
+        context, applied = self._context, self._erasures
         if (latest := (await asyncio.to_thread(self._stores.revisions)).erasures) == applied:
             return
         digests = await asyncio.to_thread(self._stores.erasures.since, applied)
         await context.between_batches(context.histories.drop_erased, digests)
         await asyncio.to_thread(context.trending.refresh)
-        self._applied = self._applied._replace(erasures=latest)
+        self._erasures = latest
         await self.report()
 
     async def count_stored_events(self) -> None:
@@ -90,7 +89,7 @@ class Follower:
         report.role, report.serving = self._role, str(plan or Plan())
         report.problem = context.health.why_not_ready()
         report.backend = model.backend.name if model else None
-        report.catalogue, report.erasures = self._applied
+        report.catalogue, report.erasures = context.catalogue_revision, self._erasures
         report.next_plan, number = next_plan, plan.number if plan else None
         async with self._reporting:
             await asyncio.to_thread(

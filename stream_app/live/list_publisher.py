@@ -27,6 +27,7 @@ from stream_app.store.unchecked import NO_PRODUCER, Sender
 
 log = structlog.get_logger(__name__)
 
+LAST_CHECK_ROUNDS = 20  # a worker takes over a user who is busier than this
 _NOT_PUBLISHED = -1  # as a revision, which the next check finds to have moved
 _LAST_EPOCH = 2**15 - 1
 _WARNING_SECONDS = 60
@@ -81,6 +82,12 @@ class ListPublisher:
     async def note_and_publish(self, lists: Lists) -> None:
         await asyncio.to_thread(self._stores.unchecked.note, self.sender, list(lists.revisions))
         await self.publish(lists)
+
+    async def publish_again(self, user_ids: Collection[str]) -> None:
+        """Publishes and checks these users' current lists."""
+        revisions = await asyncio.to_thread(self._stores.events.revisions, user_ids)
+        await self.note_and_publish(await self._current(revisions))
+        await self.check(LAST_CHECK_ROUNDS)
 
     async def check(self, rounds: int) -> None:
         """Publishes again for users who have moved. One who keeps moving stays unchecked."""

@@ -13,6 +13,7 @@ DEAD_LETTERS = Counter("streamrec_dead_letters", "Invalid records published as d
 LISTS = Counter("streamrec_lists", "Lists that Kafka has acknowledged.", ["strategy"])
 SHORTENED = Counter("streamrec_shortened_lists", "Lists that were cut to fit their topic.")
 ADOPTED = Counter("streamrec_adopted_lists", "Lists published again for a process that is gone.")
+REPLACED = Counter("streamrec_replaced_lists", "Lists replaced for holding a withdrawn item.")
 LOOKUPS = Counter("streamrec_cache_lookups", "Lookups of a user.", ["cache", "result"])
 REFUSALS = Counter("streamrec_model_refusals", "Failures to load a model version.")
 JUDGED = Counter("streamrec_judged_lists", "Lists whose user went on to another item.", ["arm"])

@@ -9,14 +9,13 @@ from engine.rules.policy import Ask
 from schemas.recommendation import Recommendation
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics, require_topics
-from stream_app.live.list_publisher import ListPublisher, Lists
+from stream_app.live.list_publisher import LAST_CHECK_ROUNDS, ListPublisher, Lists
 from stream_app.live.recommenders import CurrentRecommender
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores
 
 _USERS_AT_ONCE = 256
-_CHECK_ROUNDS = 20  # a worker takes over a user who is busier than this
 
 MakePage = Callable[[list[str]], list[Recommendation]]
 
@@ -53,7 +52,7 @@ def current_lists(
             erased = stores.erasures.of([each for each in user_ids if not revisions[each]])
             lists.add([each for each in recommendations if each.user_id not in erased])
             runner.run(publisher.note_and_publish(lists))
-            runner.run(publisher.check(_CHECK_ROUNDS))
+            runner.run(publisher.check(LAST_CHECK_ROUNDS))
             return recommendations
 
         try:
@@ -62,9 +61,16 @@ def current_lists(
             runner.run(stack.aclose())
 
 
-def paced(user_ids: Sequence[str], rate: float) -> Iterator[list[str]]:
-    """Pages of users, at most `rate` a second."""
-    size, started = min(_USERS_AT_ONCE, max(1, int(rate / 10))), time.monotonic()
+def timed_pages(user_ids: Sequence[str], rate: float) -> Iterator[tuple[float, list[str]]]:
+    """Yields pages of users, each with the monotonic time that keeps them to `rate` a second."""
+    size, due = min(_USERS_AT_ONCE, max(1, int(rate / 10))), time.monotonic()
     for start in range(0, len(user_ids), size):
-        time.sleep(max(0, started + start / rate - time.monotonic()))
-        yield list(user_ids[start : start + size])
+        yield due, list(user_ids[start : start + size])
+        due = max(due + size / rate, time.monotonic())  # no burst follows a stall
+
+
+def paced(user_ids: Sequence[str], rate: float) -> Iterator[list[str]]:
+    """Yields pages of users, at most `rate` a second."""
+    for due, page in timed_pages(user_ids, rate):
+        time.sleep(max(0, due - time.monotonic()))
+        yield page

@@ -8,6 +8,7 @@ from stream_app.settings.fields import LowerCase, Section, TopicName, TopicNames
 from stream_app.settings.sections import (
     KafkaSettings,
     MappingSettings,
+    RepublishSettings,
     Retention,
     TrainerSettings,
     Weights,
@@ -99,4 +100,5 @@ class Settings(Section, frozen=True):
     kafka: KafkaSettings = KafkaSettings()
     mapping: MappingSettings | None = None
     retention: Retention = Retention()
+    republish: RepublishSettings = RepublishSettings()
     trainer: TrainerSettings = TrainerSettings()

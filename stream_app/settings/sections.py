@@ -122,6 +122,13 @@ class Retention(Section, frozen=True):
     dislike: Duration | None = None
 
 
+class RepublishSettings(Section, frozen=True):
+    lists: int = Field(default=50_000, ge=0)
+    """How many of the latest lists are checked for a withdrawn or blocked item. 0 checks none."""
+    rate: float = Field(default=500, gt=0)
+    """How many lists a second are replaced at most, by all workers together."""
+
+
 class TrainerSettings(Section, frozen=True):
     interval: Duration = timedelta(hours=1)
     """From the start of one run to the next, as in `30m`."""

@@ -42,7 +42,11 @@ class CatalogueStore:
         if not (values := dict.fromkeys(item_ids, blocked or None)):
             return 0
         with self._database.writing() as connection:
-            return self._write_items(connection, self._next_revision(connection), "blocked", values)
+            revision = self._next_revision(connection)
+            changed = self._write_items(connection, revision, "blocked", values)
+            if changed and blocked:
+                self._note_withdrawal(connection)
+        return len(changed)
 
     def apply_item_records(self, batch: Sequence[Positioned[ItemRecord]]) -> None:
         with self._database.writing() as connection:
@@ -83,7 +87,14 @@ class CatalogueStore:
         self, connection: sa.Connection, revision: int, records: Sequence[Item]
     ) -> int:
         values = {item.item_id: as_json(item) for item in records}
-        return self._write_items(connection, revision, "record", values)
+        changed = self._write_items(connection, revision, "record", values)
+        if any(item.item_id in changed for item in records if not item.available):
+            self._note_withdrawal(connection)
+        return len(changed)
+
+    def _note_withdrawal(self, connection: sa.Connection) -> None:
+        """Makes a worker look for the item in the lists that are already published."""
+        connection.execute(counters.update().values(withdrawal_ms=self._dialect.now_ms))
 
     def _next_revision(self, connection: sa.Connection) -> int:
         """The counter's lock makes revisions commit in their order, so a follower misses none."""
@@ -92,7 +103,8 @@ class CatalogueStore:
 
     def _write_items(
         self, connection: sa.Connection, revision: int, column: str, values: Mapping[str, object]
-    ) -> int:
+    ) -> set[str]:
+        """Returns the ids of those that changed."""
         fields = fields_of(items, "item_id", "revision", column)
         insert = self._dialect.insert(items).from_select(
             list(fields), self._dialect.select_rows(fields)
@@ -103,8 +115,7 @@ class CatalogueStore:
             where=items.c[column].is_distinct_from(insert.excluded[column]),
         )
         rows = [{"item_id": each, "revision": revision, column: values[each]} for each in values]
-        changed = connection.execute(upsert.returning(items.c.item_id), rows_parameter(rows))
-        return len(changed.all())
+        return set(connection.scalars(upsert.returning(items.c.item_id), rows_parameter(rows)))
 
     def _keep_positions(
         self,

@@ -84,6 +84,15 @@ counters = sa.Table(  # one row
     sa.Column("catalogue", sa.BigInteger, nullable=False),
     sa.Column("erasures", sa.BigInteger, nullable=False),
     sa.Column("expired_ms", sa.BigInteger, nullable=False),
+    sa.Column("withdrawal_ms", sa.BigInteger),  # when an item was last withdrawn or blocked
+)
+
+list_checks = sa.Table(  # of each topic's lists, for withdrawn items
+    "list_checks",
+    metadata,
+    sa.Column("topic", _Id, primary_key=True),
+    sa.Column("claimed_ms", sa.BigInteger, nullable=False),
+    sa.Column("checked_ms", sa.BigInteger, nullable=False),  # the start of the last complete one
 )
 
 consumer_groups = sa.Table("consumer_groups", metadata, sa.Column("name", _Id, primary_key=True))

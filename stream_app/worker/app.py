@@ -21,6 +21,7 @@ from stream_app.worker.chores import Chores
 from stream_app.worker.delivery import Delivery, Route
 from stream_app.worker.event_path import EventPath
 from stream_app.worker.side_work import SideWork
+from stream_app.worker.withdrawals import Withdrawals
 
 log = structlog.get_logger(__name__)
 
@@ -36,12 +37,15 @@ async def run_worker(settings: Settings) -> None:
 
 async def _work(decoder: Decoder, context: Context) -> None:
     await context.health.patiently("events", partial(_introduce, context))
+    processor = BatchProcessor(context, decoder)
+    withdrawals = Withdrawals(context, partial(context.between_batches, processor.current_lists))
     async with SideWork.running(context) as side_work:
-        deliveries = [Delivery(context, route) for route in _routes(context, decoder, side_work)]
+        routes = _routes(context, decoder, processor, side_work)
+        deliveries = [Delivery(context, route) for route in routes]
         await first_to_end(
             *(delivery.run() for delivery in deliveries),
             side_work.until_crash(),
-            Chores(context).run(),
+            Chores(context, withdrawals).run(),
             _report_ready(context.health, deliveries),
         )
 
@@ -55,9 +59,10 @@ async def _introduce(context: Context) -> None:
         await asyncio.to_thread(stores.add_consumer_group, worker_group(settings))
 
 
-def _routes(context: Context, decoder: Decoder, side_work: SideWork) -> list[Route]:
-    settings, processor = context.settings, BatchProcessor(context, decoder)
-    topics = Topics.of(settings)
+def _routes(
+    context: Context, decoder: Decoder, processor: BatchProcessor, side_work: SideWork
+) -> list[Route]:
+    settings, topics = context.settings, Topics.of(context.settings)
     return [
         Route(
             "events",

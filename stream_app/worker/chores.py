@@ -9,21 +9,24 @@ from stream_app.live.context import Context
 from stream_app.live.timers import Timers, run_timers
 from stream_app.operations.tombstones import publish_tombstones
 from stream_app.store.retention import claim_expiry, expire
+from stream_app.worker.withdrawals import Withdrawals
 
 log = structlog.get_logger(__name__)
 
 
 class Chores:
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, withdrawals: Withdrawals) -> None:
         self._settings, self._stores, self._health = (
             context.settings,
             context.stores,
             context.health,
         )
-        self._stopping = threading.Event()
+        self._withdrawals, self._stopping = withdrawals, threading.Event()
 
     async def run(self) -> None:
         timers: Timers = {self.publish_tombstones: 5}
+        if self._settings.republish.lists:
+            timers[self._withdrawals.replace_outdated_lists] = 1
         if any(age for _, age in self._settings.retention):
             timers[self.expire_events] = 10
         try:

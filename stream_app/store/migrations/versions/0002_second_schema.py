@@ -16,7 +16,14 @@ def upgrade() -> None:
     op.add_column("items", sa.Column("updates", sa.Text))
     op.add_column("forgotten", sa.Column("published_to", sa.Text))
     op.add_column("forgotten", sa.Column("dated_ahead", sa.Text))
+    op.add_column("counters", sa.Column("withdrawal_ms", sa.BigInteger))
     _separate_topics_from_groups()
+    op.create_table(
+        "list_checks",
+        sa.Column("topic", Id, primary_key=True),
+        sa.Column("claimed_ms", sa.BigInteger, nullable=False),
+        sa.Column("checked_ms", sa.BigInteger, nullable=False),
+    )
     op.create_table(
         "unchecked_lists",
         sa.Column("owner", Id, nullable=False),

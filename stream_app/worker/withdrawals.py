@@ -1,0 +1,69 @@
+"""Replaces the published lists that hold a withdrawn or blocked item.
+
+One worker at a time does this for all. It reads the lists back from their topic, so it also finds
+those of a process that is gone, and publishes nothing for a user who is not affected.
+"""
+
+import asyncio
+import time
+
+import structlog
+from aiokafka.errors import TopicAuthorizationFailedError
+
+from stream_app.kafka.published_lists import users_offered
+from stream_app.kafka.publisher import Publisher
+from stream_app.kafka.topics import Topics
+from stream_app.live import metrics
+from stream_app.live.context import Context
+from stream_app.live.list_publisher import ListPublisher, MakeLists
+from stream_app.operations.republishing import timed_pages
+from stream_app.store.list_checks import ListChecks
+
+log = structlog.get_logger(__name__)
+
+_READING_SECONDS = 120
+
+
+class Withdrawals:
+    def __init__(self, context: Context, make_lists: MakeLists) -> None:
+        self._context, self._settings, self._make_lists = context, context.settings, make_lists
+        self._topic = Topics.of(context.settings).recommendations
+        self._checks = ListChecks(context.stores.database, self._topic)
+
+    async def replace_outdated_lists(self) -> None:
+        if not await asyncio.to_thread(self._checks.is_due):
+            return
+        await self._wait_for_catalogue()
+        if started_ms := await asyncio.to_thread(self._checks.claim):
+            if user_ids := await self._affected_users():
+                await self._republish(user_ids)
+                log.info("replaced lists that held withdrawn items", lists=len(user_ids))
+            await asyncio.to_thread(self._checks.finish, started_ms)
+
+    async def _wait_for_catalogue(self) -> None:
+        stored = (await asyncio.to_thread(self._context.stores.revisions)).catalogue
+        while self._context.catalogue_revision < stored:  # noqa: ASYNC110
+            await asyncio.sleep(0.1)
+
+    async def _affected_users(self) -> list[str]:
+        is_withdrawn = self._context.recommender.catalogue.is_withdrawn
+        try:
+            async with asyncio.timeout(_READING_SECONDS):
+                return await users_offered(
+                    self._settings, is_withdrawn, self._settings.republish.lists
+                )
+        except TopicAuthorizationFailedError:  # new lists must go on all the same
+            log.error("withdrawn items stay in published lists: allow Read", topic=self._topic)
+            return []
+
+    async def _republish(self, user_ids: list[str]) -> None:
+        settings, stores = self._settings, self._context.stores
+        # Under the worker's own name, its event path would take this producer for a former one.
+        owner = f"{self._context.name}/withdrawals"
+        async with Publisher.open(settings) as publisher:
+            lists = ListPublisher(settings, stores, owner, publisher, self._make_lists)
+            for due, page in timed_pages(user_ids, settings.republish.rate):
+                await asyncio.sleep(due - time.monotonic())
+                await asyncio.to_thread(self._checks.renew)
+                await lists.publish_again(page)
+                metrics.REPLACED.inc(len(page))
