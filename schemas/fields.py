@@ -52,6 +52,11 @@ def convert(fields: dict[str, Any], message: type[Message]) -> Message:
         raise InvalidRecordError(str(error)) from None
 
 
+def quoted(name: object) -> str:
+    """Returns a name from a record in a form that is short, and safe to store and print."""
+    return f"{name!r:.60}"
+
+
 def parse_text(value: object, field: str) -> str:
     text = str(value)
     if "\0" in text:

@@ -1,11 +1,11 @@
 """Finds our event in a record of the user's own shape. Kafka's records and files' rows share it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from schemas.errors import InvalidRecordError
 from schemas.event import TYPE_NAMES, EventMessage
-from schemas.fields import parse_duration
+from schemas.fields import parse_duration, quoted
 
 SKIP = "skip"
 _IN_SECONDS = {"watch_seconds": "watch_ms", "duration_seconds": "duration_ms"}
@@ -32,6 +32,13 @@ class EventMapping:
             for name in FIELDS
             if name in self.paths or name not in _IN_SECONDS
         }
+        self._read_paths = {path for own in self._steps.values() for path, _ in own}
+        self._read_parents = {
+            ".".join(steps[:length])
+            for own in self._steps.values()
+            for _, steps in own
+            for length in range(1, len(steps))
+        }
         self._types = TYPE_NAMES | {name.casefold(): kind for name, kind in types.items()}
         self._topic_types = topic_types
         self._min_watch_ms, self._short_play = min_watch_ms, short_play
@@ -47,6 +54,17 @@ class EventMapping:
                     break
         return fields
 
+    def unread(self, record: Mapping[str, Any], prefix: str = "") -> Iterator[str]:
+        """Yields the paths of the record's values that no field is read from."""
+        for name, value in record.items():
+            path = prefix + name
+            if value is None or path in self._read_paths:
+                continue
+            if path not in self._read_parents:
+                yield path
+            elif isinstance(value, dict):
+                yield from self.unread(value, f"{path}.")
+
     def interpret(self, fields: dict[str, Any], topic: str | None = None) -> dict[str, Any]:
         """Gives what `find` found our type and units."""
         name = fields.get("type")
@@ -54,7 +72,7 @@ class EventMapping:
             raise InvalidRecordError("the event's name is an object or a list")
         kind = self._topic_types.get(topic or "") or self._types.get(str(name).casefold(), SKIP)
         if kind == SKIP:
-            raise SkippedError("no event name" if name is None else f"{name!r:.60}")
+            raise SkippedError("no event name" if name is None else quoted(name))
         for source, target in _IN_SECONDS.items():
             if source in fields:
                 fields[target] = parse_duration(fields.pop(source), source, unit_ms=1000)

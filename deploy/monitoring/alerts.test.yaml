@@ -8,6 +8,7 @@ tests:
       - {series: 'streamrec_lag_records{job="w"}', values: 40x200}
       - {series: 'streamrec_events_total{job="w"}', values: 0+6000x200}
       - {series: 'streamrec_dead_letters_total{job="w"}', values: 0+1x200}
+      - {series: 'streamrec_skipped_records_total{job="w"}', values: 0+5000x200}
       - {series: 'streamrec_failures_total{job="w",part="events"}', values: 3x200}
       - {series: 'streamrec_model_data_timestamp_seconds{job="w"}', values: 1x200}
       - {series: 'streamrec_judged_lists_total{job="w",arm="active"}', values: 0+100x200}
@@ -22,6 +23,7 @@ tests:
       - {series: 'streamrec_lag_records{job="w"}', values: 0+100x3000}
       - {series: 'streamrec_events_total{job="w"}', values: 0+6000x3000}
       - {series: 'streamrec_dead_letters_total{job="w"}', values: 0+100x3000}
+      - {series: 'streamrec_skipped_records_total{job="w"}', values: 0+7000x3000}
       - {series: 'streamrec_failures_total{job="w",part="events"}', values: 0+10x3000}
       - {series: 'streamrec_model_data_timestamp_seconds{job="w"}', values: 1x3000}
       - {series: 'streamrec_judged_lists_total{job="w",arm="active"}', values: 0+100x3000}
@@ -30,4 +32,4 @@ tests:
     promql_expr_test:
       - expr: count(ALERTS{alertstate="firing"})
         eval_time: 3000m
-        exp_samples: [{labels: "{}", value: 7}]
+        exp_samples: [{labels: "{}", value: 8}]

@@ -27,6 +27,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Over 1% of the records are invalid. Run `streamrec dead-letters list`.
+      - alert: StreamrecMostlySkipped
+        expr: >-
+          sum by (job) (rate(streamrec_skipped_records_total[10m]))
+          > sum by (job) (rate(streamrec_events_total[10m]))
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The mapping skips most records. `streamrec status` names their events.
       - alert: StreamrecModelStale
         expr: time() - max by (job) (streamrec_model_data_timestamp_seconds > 0) > 2 * 86400
         for: 30m

@@ -67,6 +67,7 @@ def _summary(reader: "FileReader", kind: str, counts: "Counter[str]", dry_run: b
 
 
 def report_rejections(reader: "FileReader") -> None:
+    from schemas.fields import quoted
     from stream_app.cli.output import note
 
     for cause in sorted(reader.tally.causes.values(), key=lambda cause: -cause.rows):
@@ -76,3 +77,6 @@ def report_rejections(reader: "FileReader") -> None:
         note(f"{reader.file}: rejected {cause.rows:,}: line {first}{also}: {cause.example}")
     if skipped := reader.tally.skipped.most_common():
         note(f"{reader.file}: skipped {', '.join(f'{count:,} {name}' for name, count in skipped)}")
+    if ignored := reader.tally.ignored.most_common():
+        columns = ", ".join(f"{quoted(name)} ({count:,})" for name, count in ignored)
+        note(f"{reader.file}: ignored the values of {columns}")

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from stream_app.settings import Settings
 
 _REFRESH_SECONDS = 2
-_SKIPPED_SHOWN = 10
+_NAMES_SHOWN = 10
 
 
 @with_settings(*STORE, *KAFKA)
@@ -74,11 +74,14 @@ def _parts(current: "Status") -> Iterator["RenderableType"]:
         yield f"Lag: {lag:,} records on {len(current.partitions)} partitions{most}"
     if current.dead_letters:
         yield f"Dead letters: {current.dead_letters:,}, which `streamrec dead-letters list` shows"
-    if current.skipped:
-        shown = [f"{each.records:,} {each.name}" for each in current.skipped[:_SKIPPED_SHOWN]]
-        others = len(current.skipped) - len(shown)
-        shown += [f"and {others} more names"] if others else []
-        yield printable(f"Skipped by the mapping: {', '.join(shown)}")
+    for title, counts in (
+        ("Skipped by the mapping", current.skipped),
+        ("Ignored fields of events", current.ignored_fields),
+    ):
+        if shown := [f"{each.records:,} {each.name}" for each in counts[:_NAMES_SHOWN]]:
+            others = len(counts) - len(shown)
+            shown += [f"and {others} more names"] if others else []
+            yield printable(f"{title}: {', '.join(shown)}")
     for problem in current.problems:
         yield printable(f"Problem: {problem}")
     if current.workers:

@@ -22,7 +22,7 @@ from stream_app.ingest.dates import DateOrder, DateReader
 from stream_app.ingest.files import File, one_file
 from stream_app.ingest.numbers import NumberReader
 from stream_app.ingest.occurrences import Occurrences
-from stream_app.ingest.sources import Fields, Source, open_source
+from stream_app.ingest.sources import Fields, Ignore, Row, Source, open_source
 from stream_app.ingest.tally import Tally
 
 Record = TypeVar("Record")
@@ -118,7 +118,7 @@ class FileReader:
         tally = self.tally
         numbers = NumberReader(partial(self._values, kind, _DURATIONS))
         try:
-            with self._open(kind) as source:
+            with self._open(kind, tally.ignore) as source:
                 check(source)
                 for line, fields in source.rows:
                     try:
@@ -157,27 +157,33 @@ class FileReader:
 
     def _values(self, kind: Kind, names: Sequence[str]) -> Iterator[object]:
         """A second pass over the file, for what one row leaves ambiguous."""
-        with self._open(kind) as source:
+        with self._open(kind, lambda _column, _values: None) as source:
             for _, row in source.rows:
                 yield from map(row.get, names) if isinstance(row, dict) else ()
 
     @contextmanager
-    def _open(self, kind: Kind) -> Iterator[Source]:
+    def _open(self, kind: Kind, ignore: Ignore) -> Iterator[Source]:
         mapping = self._options.mapping if kind == "events" else None
         columns = Columns(kind, self._options.columns, mapping.paths if mapping else {})
-        with open_source(self.file, columns, self._options.encoding) as source:
+        with open_source(self.file, columns, self._options.encoding, ignore) as source:
             if mapping:
-                rows = (
-                    (n, mapping.find(row) if isinstance(row, dict) else row)
-                    for n, row in source.rows
-                )
-                source = replace(source, rows=rows, fields=None)
+                source = replace(source, rows=_mapped(source.rows, mapping, ignore), fields=None)
             yield source
 
 
 class _Pair(msgspec.Struct):
     user_id: Id
     item_id: Id
+
+
+def _mapped(rows: Iterator[Row], mapping: EventMapping, ignore: Ignore) -> Iterator[Row]:
+    for line, row in rows:
+        if isinstance(row, dict):
+            for path in mapping.unread(row):
+                ignore(path, 1)
+            yield line, mapping.find(row)
+        else:
+            yield line, row
 
 
 def _tidied(fields: Fields, numbers: NumberReader, line: int) -> Fields:

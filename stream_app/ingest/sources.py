@@ -21,6 +21,8 @@ from stream_app.ingest.files import File
 
 Fields = dict[str, Any]
 Row = tuple[int, Fields | InvalidRecordError]  # with its line, or its number in Parquet
+Ignore = Callable[[str, int], None]
+"""Is told of so many values in a column that is not read."""
 
 _SEPARATORS = "\t,;|"
 _HEADER_WITHIN_LINES = 50
@@ -36,18 +38,18 @@ class Source:
 
 
 @contextmanager
-def open_source(file: File, columns: Columns, encoding: str) -> Iterator[Source]:
+def open_source(file: File, columns: Columns, encoding: str, ignore: Ignore) -> Iterator[Source]:
     with file.open() as (content, suffix, done):
         try:
             if suffix in (".parquet", ".pq"):
                 with file.on_disk(content) as path:
-                    yield _parquet(path, columns)
+                    yield _parquet(path, columns, ignore)
                 return
             lines = _bounded_lines(io.TextIOWrapper(content, encoding, newline=""))
             if suffix in (".jsonl", ".ndjson", ".json"):
-                yield Source(_json_lines(lines, columns), None, lambda _: done())
+                yield Source(_json_lines(lines, columns, ignore), None, lambda _: done())
             else:
-                yield Source(*_delimited(lines, columns), lambda _: done())
+                yield Source(*_delimited(lines, columns, ignore), lambda _: done())
         except UnicodeError as error:
             raise StreamrecError(
                 f"it is not {encoding.removesuffix('-sig')} text ({error}): "
@@ -78,7 +80,7 @@ def _located(columns: Columns, names: Sequence[str], width: int) -> dict[str, in
     return places
 
 
-def _parquet(path: Path, columns: Columns) -> Source:
+def _parquet(path: Path, columns: Columns, ignore: Ignore) -> Source:
     frame = pl.scan_parquet(path, glob=False)
     while columns.paths and (
         nested := [name for name, kind in frame.collect_schema().items() if kind == pl.Struct]
@@ -87,6 +89,11 @@ def _parquet(path: Path, columns: Columns) -> Source:
     schema = frame.collect_schema()
     names, count = schema.names(), frame.select(pl.len()).collect().item()
     places = _located(columns, names, len(names))
+    unread = [place for place in range(len(names)) if place not in places.values()]
+    filled = frame.select(pl.nth(place).count() for place in unread).collect(engine="streaming")
+    for column in filled:
+        if column.item():
+            ignore(column.name, column.item())
     frame = frame.select(
         _as_json_value(pl.nth(place), schema.dtypes()[place]).alias(field)
         for field, place in places.items()
@@ -109,12 +116,14 @@ def _as_json_value(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
     return column.fill_nan(None) if kind.is_float() else column
 
 
-def _json_lines(lines: Iterator[str], columns: Columns) -> Iterator[Row]:
+def _json_lines(lines: Iterator[str], columns: Columns, ignore: Ignore) -> Iterator[Row]:
     @lru_cache(maxsize=256)
-    def sources(keys: tuple[str, ...]) -> dict[str, str]:
-        return {
+    def sources(keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
+        """Returns each field's key, and the other keys."""
+        read = {
             field: keys[place] for field, place in columns.locate(keys).items() if place < len(keys)
         }
+        return read, [key for key in keys if key not in read.values()]
 
     for line, content in enumerate(lines, 1):
         if line == 1 and content.lstrip().startswith("["):
@@ -122,18 +131,29 @@ def _json_lines(lines: Iterator[str], columns: Columns) -> Iterator[Row]:
         if content.strip():
             try:
                 record = decode(_OBJECT, content.encode())
-                yield line, {field: record[key] for field, key in sources(tuple(record)).items()}
+                read, unread = sources(tuple(record))
+                for key in unread:
+                    if record[key] is not None:
+                        ignore(key, 1)
+                yield line, {field: record[key] for field, key in read.items()}
             except InvalidRecordError as error:
                 yield line, error
 
 
-def _delimited(lines: Iterator[str], columns: Columns) -> tuple[Iterator[Row], list[str]]:
+def _delimited(
+    lines: Iterator[str], columns: Columns, ignore: Ignore
+) -> tuple[Iterator[Row], list[str]]:
     csv.field_size_limit(MAX_RECORD_BYTES)
     head = list(islice(lines, _HEADER_WITHIN_LINES))
     separator, header_line, header, width = _layout(
         [line[:MAX_RECORD_BYTES] for line in head], columns
     )
     places = _located(columns, header, width)
+    unread = [
+        (place, (header and header[place]) or f"column {place + 1}")
+        for place in range(width)
+        if place not in places.values()
+    ]
     reader = csv.reader(
         chain(head[header_line:], lines), delimiter=separator, skipinitialspace=True, strict=True
     )
@@ -155,6 +175,9 @@ def _delimited(lines: Iterator[str], columns: Columns) -> tuple[Iterator[Row], l
                 yield line, InvalidRecordError(f"the row has more than {width} cells")
             elif any(cells) and cells != header:
                 cells += [""] * (width - len(cells))
+                for place, name in unread:
+                    if cells[place]:
+                        ignore(name, 1)
                 yield line, {field: cells[place] for field, place in places.items() if cells[place]}
 
     return rows(), list(places)

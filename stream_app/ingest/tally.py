@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 _LINES_SHOWN = 5
 _MAX_CAUSES = 30
+_MAX_IGNORED = 100
 _OTHERS = "others"
 
 
@@ -22,6 +23,9 @@ class Tally:
     numbered: int = 0  # events that equal an earlier row
     causes: dict[str, Cause] = field(default_factory=dict)  # of rejections
     skipped: Counter[str] = field(default_factory=Counter)  # by the mapping
+    ignored: Counter[str] = field(
+        default_factory=Counter
+    )  # the values in columns that are not read
 
     @property
     def rejected(self) -> int:
@@ -45,3 +49,7 @@ class Tally:
         self.skipped[
             name if name in self.skipped or len(self.skipped) < _MAX_CAUSES else _OTHERS
         ] += 1
+
+    def ignore(self, column: str, values: int = 1) -> None:
+        has_room = column in self.ignored or len(self.ignored) < _MAX_IGNORED
+        self.ignored[column if has_room else _OTHERS] += values

@@ -13,8 +13,8 @@ from stream_app.process.failures import explain
 from stream_app.settings import Settings
 from stream_app.store.deployment import WorkerReport
 from stream_app.store.lease import Run
+from stream_app.store.name_counts import NameCount
 from stream_app.store.plan import Plan
-from stream_app.store.skipped import SkippedName
 from stream_app.store.stores import Stores
 
 _KAFKA_SECONDS = 5
@@ -28,7 +28,8 @@ class Status(msgspec.Struct):
     partitions: list[PartitionLag] | None  # None if Kafka did not answer
     trainer: Run | None  # the last
     problems: list[str]
-    skipped: list[SkippedName]
+    skipped: list[NameCount]
+    ignored_fields: list[NameCount]
     dead_letters: int | None = None  # that their topic holds
 
 
@@ -38,7 +39,15 @@ def stored_status(stores: Stores) -> Status:
     workers = {name: report for name, (_, report) in stores.deployments.live_workers().items()}
     switching_to = state.wanted if state.switching else None
     status = Status(
-        state.active, switching_to, state.refusal, workers, None, run, [], stores.skipped.all()
+        state.active,
+        switching_to,
+        state.refusal,
+        workers,
+        None,
+        run,
+        [],
+        stores.skipped.all(),
+        stores.ignored.all(),
     )
     consuming = [report for report in workers.values() if report.role == "worker"]
     if not consuming:

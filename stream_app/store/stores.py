@@ -11,10 +11,17 @@ from stream_app.store.deployment import Deployments
 from stream_app.store.erasure import Erasures
 from stream_app.store.events import EventStore
 from stream_app.store.lease import Lease
+from stream_app.store.name_counts import NameCounts
 from stream_app.store.quality import QualityStore
 from stream_app.store.registry import Registry
-from stream_app.store.skipped import SkippedNames
-from stream_app.store.tables import consumer_groups, counters, events, users
+from stream_app.store.tables import (
+    consumer_groups,
+    counters,
+    events,
+    ignored_fields,
+    skipped_names,
+    users,
+)
 from stream_app.store.tombstones import TombstoneLedger
 from stream_app.store.unchecked import UncheckedLists
 
@@ -33,7 +40,8 @@ class Stores:
         self.tombstones = TombstoneLedger(self.database)
         self.unchecked = UncheckedLists(self.database)
         self.events = EventStore(self.database, self.erasures, self.unchecked)
-        self.skipped = SkippedNames(self.database)
+        self.skipped = NameCounts(self.database, skipped_names)
+        self.ignored = NameCounts(self.database, ignored_fields)
         self.catalogue = CatalogueStore(self.database, self.erasures)
         self.registry = Registry(self.database)
         self.bundles = BundleStore(settings, self.registry)

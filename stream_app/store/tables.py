@@ -116,13 +116,19 @@ unchecked_lists = sa.Table(
     sa.Index("unchecked_lists_producer", "producer_id"),
 )
 
-skipped_names = sa.Table(
-    "skipped_names",
-    metadata,
-    sa.Column("name", _Id, primary_key=True),
-    sa.Column("records", sa.BigInteger, nullable=False),
-    sa.Column("last_ms", sa.BigInteger, nullable=False),
-)
+
+def _name_counts(name: str) -> sa.Table:
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("name", _Id, primary_key=True),
+        sa.Column("records", sa.BigInteger, nullable=False),
+        sa.Column("last_ms", sa.BigInteger, nullable=False),
+    )
+
+
+skipped_names = _name_counts("skipped_names")
+ignored_fields = _name_counts("ignored_fields")
 
 models = sa.Table(
     "models",

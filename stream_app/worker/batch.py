@@ -33,6 +33,7 @@ class Refused(NamedTuple):
 class Output(NamedTuple):
     lists: Lists
     refused: Refused
+    ignored_fields: Counter[str]
     lookups: tuple[int, int]  # the cache's hits and misses
 
 
@@ -50,7 +51,7 @@ class BatchProcessor:
         self._context.quality.judge(stored, self._histories.peek)
         lists = self._lists({user_id: revisions[user_id] for user_id in due})
         _count(events, stored)
-        return Output(lists, refused, self._context.take_lookups())
+        return Output(lists, refused, self._decoder.take_ignored(), self._context.take_lookups())
 
     def current_lists(self, revisions: Mapping[str, int]) -> Lists:
         """Makes lists outside a batch. Only here do users with a huge history get theirs."""

@@ -79,6 +79,8 @@ class EventPath:
         if skipped := output.refused.skipped:
             metrics.SKIPPED.inc(skipped.total())
             await self._side_work.skipped.send(skipped)
+        if output.ignored_fields:
+            await self._side_work.ignored.send(output.ignored_fields)
         seconds = time.monotonic() - started
         waited_ms = latency_ms(records, seconds)
         summary = BatchSummary(len(records), len(output.lists.records), waited_ms, *output.lookups)

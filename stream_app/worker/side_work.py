@@ -60,6 +60,7 @@ class SideWork:
         self._stores, self._app = context.stores, app
         self.quality = Agent(app, context.health, self.store_quality)
         self.skipped = Agent(app, context.health, self.store_skipped_names)
+        self.ignored = Agent(app, context.health, self.store_ignored_fields)
 
     @classmethod
     @asynccontextmanager
@@ -87,6 +88,9 @@ class SideWork:
     def store_skipped_names(self, window: list[Counter[str]]) -> None:
         self._stores.skipped.add(sum(window, Counter()))
 
+    def store_ignored_fields(self, window: list[Counter[str]]) -> None:
+        self._stores.ignored.add(sum(window, Counter()))
+
     async def _until_idle(self) -> None:
-        while self.quality.waiting or self.skipped.waiting:  # noqa: ASYNC110
+        while self.quality.waiting or self.skipped.waiting or self.ignored.waiting:  # noqa: ASYNC110
             await asyncio.sleep(0.05)

@@ -186,3 +186,23 @@ def test_a_partial_row_keeps_the_fields_that_it_lacks(read, stores, name, conten
         Item("i", "Title", ["Folk"], available=False),
         Item("new", "New"),
     ]
+
+
+def test_ignored_columns_are_named_with_their_numbers_of_values(read, tmp_path):
+    frame = pl.DataFrame(
+        {"user": ["u", "v"], "item": ["a", "b"], "price": [9.5, None], "shop": ["x", "y"]}
+    ).with_columns(type=pl.lit("click"), time=pl.lit("02/13/2026"), empty=pl.lit(None, pl.String))
+    frame.write_parquet(tmp_path / "file.parquet")
+    for reader in (
+        read(frame.write_csv()),
+        read(frame.write_ndjson(), "file.jsonl"),
+        FileReader(tmp_path / "file.parquet", ReadOptions()),
+    ):
+        assert len(list(reader.events())) == 2
+        assert reader.tally.ignored == {"price": 1, "shop": 2}
+
+
+def test_ignored_keys_that_never_repeat_take_bounded_memory(read):
+    rows = (f'{{"item_id": "i", "key{n}": 1}}\n' for n in range(1000))
+    (reader := read("".join(rows), "file.jsonl")).items()
+    assert (len(reader.tally.ignored), reader.tally.ignored.total()) == (101, 1000)

@@ -45,7 +45,7 @@ def create(site, *names):
 
 def test_the_worker_and_import_read_segment_alike(cluster):
     calls = [
-        track("Product Clicked", 1, userId="u", anonymousId="a", properties={"product_id": 7}),
+        track("Product Clicked", 1, userId="u", anonymousId="a", properties={"product_id": 7, "price": 3}),
         track(
             "video content completed", 2, userId="u", properties={"asset_id": "v", "position": 45.5}
         ),
@@ -87,7 +87,9 @@ def test_the_worker_and_import_read_segment_alike(cluster):
         "a click event needs an item_id"
     ]
     wait_until(lambda: len(cluster.sql("SELECT 1 FROM skipped_names")) == 2, "the counts")
+    wait_until(lambda: cluster.sql("SELECT 1 FROM ignored_fields"), "the ignored fields")
     shown = cluster.attempt("status").stdout
+    assert "Ignored fields of events: 1 'properties.price'\n" in shown
     assert "Dead letters: 1," in shown
     assert "Skipped by the mapping: 1 'Coupon Applied', 1 'identify'" in shown
 
@@ -97,6 +99,7 @@ def test_the_worker_and_import_read_segment_alike(cluster):
     done = cluster.attempt("import", "*.gz", "--config", config)
     assert "stored 0 events, 4 already there or forgotten, 1 rejected, 2 skipped" in done.stdout
     assert "skipped 1 'Coupon Applied', 1 'identify'" in done.stderr
+    assert "ignored the values of 'properties.price' (1)\n" in done.stderr
 
 
 def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):

@@ -34,12 +34,13 @@ def upgrade() -> None:
         sa.Column("user_ids", sa.Text),
     )
     op.create_index("unchecked_lists_producer", "unchecked_lists", ["producer_id"])
-    op.create_table(
-        "skipped_names",
-        sa.Column("name", Id, primary_key=True),
-        sa.Column("records", sa.BigInteger, nullable=False),
-        sa.Column("last_ms", sa.BigInteger, nullable=False),
-    )
+    for table in ("skipped_names", "ignored_fields"):
+        op.create_table(
+            table,
+            sa.Column("name", Id, primary_key=True),
+            sa.Column("records", sa.BigInteger, nullable=False),
+            sa.Column("last_ms", sa.BigInteger, nullable=False),
+        )
 
 
 def _separate_topics_from_groups() -> None:
