@@ -38,7 +38,7 @@ async def run_worker(settings: Settings) -> None:
 async def _work(decoder: Decoder, context: Context) -> None:
     await context.health.patiently("events", partial(_introduce, context))
     processor = BatchProcessor(context, decoder)
-    withdrawals = Withdrawals(context, partial(context.between_batches, processor.current_lists))
+    withdrawals = Withdrawals(context, processor)
     async with SideWork.running(context) as side_work:
         routes = _routes(context, decoder, processor, side_work)
         deliveries = [Delivery(context, route) for route in routes]

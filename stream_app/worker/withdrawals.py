@@ -6,6 +6,7 @@ those of a process that is gone, and publishes nothing for a user who is not aff
 
 import asyncio
 import time
+from collections.abc import Mapping
 
 import structlog
 from aiokafka.errors import TopicAuthorizationFailedError
@@ -15,9 +16,10 @@ from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics
 from stream_app.live import metrics
 from stream_app.live.context import Context
-from stream_app.live.list_publisher import ListPublisher, MakeLists
+from stream_app.live.list_publisher import ListPublisher, Lists
 from stream_app.operations.republishing import timed_pages
 from stream_app.store.list_checks import ListChecks
+from stream_app.worker.batch import BatchProcessor
 
 log = structlog.get_logger(__name__)
 
@@ -25,8 +27,8 @@ _READING_SECONDS = 120
 
 
 class Withdrawals:
-    def __init__(self, context: Context, make_lists: MakeLists) -> None:
-        self._context, self._settings, self._make_lists = context, context.settings, make_lists
+    def __init__(self, context: Context, processor: BatchProcessor) -> None:
+        self._context, self._settings, self._processor = context, context.settings, processor
         self._topic = Topics.of(context.settings).recommendations
         self._checks = ListChecks(context.stores.database, self._topic)
 
@@ -61,9 +63,12 @@ class Withdrawals:
         # Under the worker's own name, its event path would take this producer for a former one.
         owner = f"{self._context.name}/withdrawals"
         async with Publisher.open(settings) as publisher:
-            lists = ListPublisher(settings, stores, owner, publisher, self._make_lists)
+            lists = ListPublisher(settings, stores, owner, publisher, self._current_lists)
             for due, page in timed_pages(user_ids, settings.republish.rate):
                 await asyncio.sleep(due - time.monotonic())
                 await asyncio.to_thread(self._checks.renew)
                 await lists.publish_again(page)
                 metrics.REPLACED.inc(len(page))
+
+    async def _current_lists(self, revisions: Mapping[str, int]) -> Lists:
+        return await self._context.between_batches(self._processor.current_lists, revisions)

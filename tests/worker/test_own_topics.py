@@ -45,7 +45,13 @@ def create(site, *names):
 
 def test_the_worker_and_import_read_segment_alike(cluster):
     calls = [
-        track("Product Clicked", 1, userId="u", anonymousId="a", properties={"product_id": 7, "price": 3}),
+        track(
+            "Product Clicked",
+            1,
+            userId="u",
+            anonymousId="a",
+            properties={"product_id": 7, "price": 3},
+        ),
         track(
             "video content completed", 2, userId="u", properties={"asset_id": "v", "position": 45.5}
         ),
@@ -99,7 +105,7 @@ def test_the_worker_and_import_read_segment_alike(cluster):
     done = cluster.attempt("import", "*.gz", "--config", config)
     assert "stored 0 events, 4 already there or forgotten, 1 rejected, 2 skipped" in done.stdout
     assert "skipped 1 'Coupon Applied', 1 'identify'" in done.stderr
-    assert "ignored the values of 'properties.price' (1)\n" in done.stderr
+    assert "ignored the values of 'type' (6), 'properties.price' (1)\n" in done.stderr
 
 
 def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
