@@ -16,6 +16,9 @@ from tests.support.news import News
 from tests.support.site import Site, new_database
 from tests.support.trained import Trained
 
+# The tests' brokers live too briefly to repay the time of Java's optimising compiler.
+os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -39,7 +39,7 @@ def wait_until(condition, what, seconds=60):
     return result
 
 
-def _kafka_jars():
+def kafka_jars():
     cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     jars = cache / "streamrec-tests" / f"kafka-{KAFKA_VERSION}"
     if jars.exists():
@@ -80,7 +80,7 @@ def _java():
     shown = subprocess.run(["java", "--version"], capture_output=True, text=True)
     if shown.returncode or int(shown.stdout.split()[1].split(".")[0].split("-")[0]) < 17:
         raise UnavailableError("Kafka needs Java 17 or later")
-    return ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{_kafka_jars()}/*"]
+    return ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{kafka_jars()}/*"]
 
 
 class Kafka:
