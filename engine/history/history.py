@@ -8,6 +8,7 @@ import numpy as np
 
 from engine.arrays import Array, Ints
 from engine.features import DISLIKE, EVENT, IMPRESSION, NOT_WATCHED
+from engine.history.ignored import BYTES_PER_IMPRESSION, IgnoredItems
 from schemas.event import Event
 
 BYTES_PER_EVENT = (EVENT.itemsize + 8) * 9 // 8 + 1  # with its id's pointer, and room to grow
@@ -17,14 +18,17 @@ _BYTES_PER_ATTRIBUTE = 60
 _NO_ATTRIBUTES: Mapping[str, str] = {}
 _CODES = {8: "q", 4: "i", 1: "B"}
 _RECORD = struct.Struct("=" + "".join(_CODES[EVENT[name].itemsize] for name in EVENT.names or ()))
+_TYPE_OFFSET = _RECORD.size - 1
 
 
 class History:
     """A user's stored events by time, ties by arrival. It holds real ids, so it outlives models."""
 
     __slots__ = (
+        "_ignored",
         "attributes",
         "current_item",
+        "impressions",
         "item_ids",
         "newest_timestamp",
         "packed",
@@ -53,6 +57,8 @@ class History:
             raise ValueError("a history needs one event for each item id")
         self.newest_timestamp = self.time_and_type(len(self) - 1)[0] if self.item_ids else None
         self.current_item = self._latest_item()
+        self.impressions = self.packed[_TYPE_OFFSET :: _RECORD.size].count(IMPRESSION)
+        self._ignored: IgnoredItems | None = None
         self.state_ticket = NO_STATE  # with which a model's cache finds this user's state
         self.published: Any = None  # the owner's note of the last list, which lives as long as this
 
@@ -66,7 +72,8 @@ class History:
     @property
     def nbytes(self) -> int:
         profile = _BYTES_PER_ATTRIBUTE * len(self.attributes)
-        return _FIXED_BYTES + profile + BYTES_PER_EVENT * len(self.item_ids)
+        events = BYTES_PER_EVENT * len(self.item_ids) + BYTES_PER_IMPRESSION * self.impressions
+        return _FIXED_BYTES + profile + events
 
     def events(self) -> Array:
         """Returns a view, which must be dropped before the next `add`."""
@@ -93,8 +100,18 @@ class History:
             if event.type != IMPRESSION:
                 self.current_item = self._latest_item()
             self.state_ticket = NO_STATE  # a state can only be appended to
+            self._ignored = None
+        self.impressions += event.type == IMPRESSION
         self.sequence += 1
         self.revision += 1
+
+    def ignored_items(self, limit: int) -> IgnoredItems:
+        """Only the events since the last call are read."""
+        if self._ignored is None or self._ignored.limit != limit:
+            self._ignored = IgnoredItems(limit)
+        if (start := self._ignored.events_read) < len(self):
+            self._ignored.read(self.item_ids[start:], self.events()[start:])
+        return self._ignored
 
     def seen_items(self) -> set[str]:
         return self._items_at(np.flatnonzero(self.events()["type"] != IMPRESSION))

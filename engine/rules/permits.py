@@ -24,6 +24,7 @@ class Permits(NamedTuple):
     traits: IntMatrix  # [users, most traits]
     categories: IntVector  # of which an item needs one, if there are any
     excluded: IntVector
+    resting: IntMatrix  # [users, most resting items], padded with UNKNOWN
     exclude_seen: bool
 
     @classmethod
@@ -35,6 +36,7 @@ class Permits(NamedTuple):
         categories: Iterable[str] = (),
         excluded: Ints = _NOTHING,
         exclude_seen: bool = False,
+        resting: Sequence[Ints] = (),
     ) -> "Permits":
         own = list(map(conditions.traits, profiles)) if conditions.has_restrictions else []
         most = max(map(len, own), default=0)
@@ -42,7 +44,10 @@ class Permits(NamedTuple):
         if most:
             traits[:] = [codes + [NO_CODE] * (most - len(codes)) for codes in own]
         wanted = np.array(conditions.category_codes(categories), np.int32)
-        return cls(offsets, conditions.array, traits, wanted, excluded, exclude_seen)
+        padded = np.full((len(profiles), max(map(len, resting), default=0)), UNKNOWN, np.int32)
+        for user, items in enumerate(resting):
+            padded[user, : len(items)] = items
+        return cls(offsets, conditions.array, traits, wanted, excluded, padded, exclude_seen)
 
     @classmethod
     def without_rules(cls, items: int, exclude_seen: bool) -> "Permits":
@@ -51,7 +56,7 @@ class Permits(NamedTuple):
         return cls.build(offsets, Conditions(), [{}], exclude_seen=exclude_seen)
 
     def of(self, users: Ints | slice) -> "Permits":
-        return self._replace(traits=self.traits[users])
+        return self._replace(traits=self.traits[users], resting=self.resting[users])
 
     def allowed_items(self) -> Flags:
         """Returns whether the first user may be shown each item, whatever their history."""
@@ -89,6 +94,8 @@ def is_allowed(permits: Permits, user: int, item: int) -> bool:
             clause += 1 + conditions[clause]
     wanted = permits.categories
     if len(wanted) and not _set_has_any(conditions, permits.offsets[item, CATEGORIES], wanted):
+        return False
+    if permits.resting.shape[1] and holds(permits.resting[user], item):
         return False
     return not holds(permits.excluded, item)
 

@@ -34,6 +34,7 @@ class Policy:
     exploration: float = 0.0  # the share of the places that go to new items
     max_per_creator: int | None = None
     max_per_category: int | None = None
+    max_ignored: int = 5  # impressions without a response, before an item rests; 0 for never
 
     @property
     def has_caps(self) -> bool:

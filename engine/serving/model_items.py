@@ -14,6 +14,7 @@ from engine.history.states import States
 from engine.rules.catalogue import Entry, LiveCatalogue, offsets_of
 from engine.rules.permits import Permits
 from engine.rules.policy import Ask
+from engine.rules.resting import Resting
 from engine.runtime.tables import RankTables, Tables, content_profiles
 from engine.search.new_items import best_new_items
 from engine.vocabulary import Vocabulary, content_labels
@@ -61,7 +62,10 @@ class ModelItems:
             self._describe_new()
         return len(untrained) > 0
 
-    def permits(self, histories: Sequence[History], ask: Ask) -> Permits:
+    def permits(
+        self, histories: Sequence[History], ask: Ask, resting: Resting | None = None
+    ) -> Permits:
+        own = [resting.get(history.user_id) for history in histories] if resting else []
         return Permits.build(
             self._offsets,
             self._catalogue.conditions,
@@ -69,6 +73,7 @@ class ModelItems:
             ask.categories,
             self.numbers.find(list(ask.excluded)) if ask.excluded else _NOTHING,
             self._exclude_seen,
+            [self.numbers.find(item_ids) if item_ids else _NOTHING for item_ids in own],
         )
 
     @property

@@ -9,6 +9,7 @@ from engine.history.history import History
 from engine.rules.catalogue import LiveCatalogue
 from engine.rules.ordering import arrange, within_caps
 from engine.rules.policy import Ask, Policy
+from engine.rules.resting import Resting
 from engine.serving.candidates import candidates, exploration_seeds
 from engine.serving.model import ServedModel
 from engine.serving.queue import queues
@@ -26,15 +27,18 @@ def model_lists(
     catalogue: LiveCatalogue,
     policy: Policy,
     ask: Ask,
+    resting: Resting,
 ) -> list[Recommendation]:
     count = max(ask.k, model.config.retrieval.candidates)
-    lists = _ranked(model, histories, policy, ask, count)
+    lists = _ranked(model, histories, policy, ask, resting, count)
     if policy.has_caps:
         capped = [within_caps(items, catalogue, policy, ask.k) for items in lists]
         lists = [items for items, _ in capped]
         short = [user for user, (_, overflowed) in enumerate(capped) if overflowed]
         again = [histories[user] for user in short]
-        wider = _ranked(model, again, policy, ask, count + _MORE_CANDIDATES) if short else []
+        wider = (
+            _ranked(model, again, policy, ask, resting, count + _MORE_CANDIDATES) if short else []
+        )
         for user, items in zip(short, wider, strict=True):
             lists[user], _ = within_caps(items, catalogue, policy, ask.k)
     version, given = model.version, model.facts.scores_given
@@ -45,7 +49,7 @@ def model_lists(
         for each, items in zip(histories, lists, strict=True)
     ]
     if ask.queue:
-        users, permits = model.users(histories), model.items.permits(histories, ask)
+        users, permits = model.users(histories), model.items.permits(histories, ask, resting)
         seeds = exploration_seeds(model, histories)
         generated = queues(model, users, permits, seeds, policy.blend, ask.queue)
         for each, queue in zip(served, generated, strict=True):
@@ -54,12 +58,17 @@ def model_lists(
 
 
 def _ranked(
-    model: ServedModel, histories: Sequence[History], policy: Policy, ask: Ask, count: int
+    model: ServedModel,
+    histories: Sequence[History],
+    policy: Policy,
+    ask: Ask,
+    resting: Resting,
+    count: int,
 ) -> list[list[ScoredItem]]:
     """The first k items or, for the caps to choose from, all."""
     items, tasks = model.items, model.facts.tasks
     users = model.users(histories)  # the encoder
-    permits = items.permits(histories, ask)  # the rules
+    permits = items.permits(histories, ask, resting)  # the rules
     seeds, new = exploration_seeds(model, histories), _new_candidates(policy, ask)
     chosen = candidates(model, users, permits, seeds, count, new)  # the sources
     found = model.search.describe(users.states, chosen)  # their signals, and the GSU

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice
 
 from engine.history.history import History
@@ -9,6 +10,7 @@ from engine.history.interactions import Interactions
 from engine.rules.catalogue import Change, LiveCatalogue
 from engine.rules.ordering import within_caps
 from engine.rules.policy import Ask, Policy
+from engine.rules.resting import Resting, filled_up, resting_items
 from engine.search.trending import Trending
 from engine.serving import fallback
 from engine.serving.canary import Canary
@@ -22,11 +24,14 @@ _SCORED_AT_ONCE = 4096
 
 
 class Recommender:
-    def __init__(self, policy: Policy, trending: Callable[[], Trending]) -> None:
+    def __init__(
+        self, policy: Policy, trending: Callable[[], Trending], clock: Callable[[], int] = lambda: 0
+    ) -> None:
+        """`clock` gives the time of anyone's newest event. Without it, each user's own counts."""
         self.policy, self.catalogue = policy, LiveCatalogue()
         self.model: ServedModel | None = None
         self.canary: Canary | None = None
-        self._trending = trending
+        self._trending, self._clock = trending, clock
 
     @property
     def models(self) -> list[ServedModel]:
@@ -52,13 +57,22 @@ class Recommender:
     def recommend(self, histories: Sequence[History], ask: Ask | int) -> list[Recommendation]:
         """A list for each of some distinct users, in their order. A number is its length."""
         ask = Ask(ask) if isinstance(ask, int) else ask
-        arms: dict[ServedModel | None, list[History]] = defaultdict(list)
-        for history in histories:
-            arms[self.model_of(history.user_id)].append(history)
-        lists = {
-            each.user_id: each for model, own in arms.items() for each in self._arm(model, own, ask)
-        }
+        resting = self.resting(histories)
+        lists = self._lists(histories, ask, resting)
+        if short := [
+            each
+            for each in histories
+            if each.user_id in resting and _is_short(lists[each.user_id], ask)
+        ]:
+            for user_id, spare in self._lists(short, ask, {}).items():
+                own = lists[user_id]
+                own.items = filled_up(own.items, spare.items, ask.k)
+                if spare.queue:
+                    own.queue = filled_up(own.queue or [], spare.queue, ask.queue)
         return [lists[history.user_id] for history in histories]
+
+    def resting(self, histories: Iterable[History]) -> Resting:
+        return resting_items(histories, self.policy.max_ignored, self._clock)
 
     def score(self, history: History, item_ids: Sequence[str]) -> list[TaskScores]:
         """The task heads' scores for given items. An unknown user or item gets the prior."""
@@ -74,8 +88,20 @@ class Recommender:
             scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)
         return scored
 
+    def _lists(
+        self, histories: Sequence[History], ask: Ask, resting: Resting
+    ) -> dict[str, Recommendation]:
+        arms: dict[ServedModel | None, list[History]] = defaultdict(list)
+        for history in histories:
+            arms[self.model_of(history.user_id)].append(history)
+        return {
+            each.user_id: each
+            for model, own in arms.items()
+            for each in self._arm(model, own, ask, resting)
+        }
+
     def _arm(
-        self, model: ServedModel | None, histories: Sequence[History], ask: Ask
+        self, model: ServedModel | None, histories: Sequence[History], ask: Ask, resting: Resting
     ) -> Iterator[Recommendation]:
         known = [history for history in histories if history.has_tokens] if model else []
         if model:
@@ -83,12 +109,15 @@ class Recommender:
             size = max(1, model.backend.users_at_once * 64 // max(64, ask.k))
             for start in range(0, len(known), size):
                 chunk = known[start : start + size]
-                yield from model_lists(model, chunk, self.catalogue, self.policy, ask)
+                yield from model_lists(model, chunk, self.catalogue, self.policy, ask, resting)
         if len(known) < len(histories):
             trending = self._trending()
             for history in histories:
                 if not (model and history.has_tokens):
-                    yield self._without_model(model, history, trending, ask)
+                    own = ask
+                    if item_ids := resting.get(history.user_id):
+                        own = replace(ask, excluded=ask.excluded.union(item_ids))
+                    yield self._without_model(model, history, trending, own)
 
     def _without_model(
         self, model: ServedModel | None, history: History, trending: Trending, ask: Ask
@@ -115,3 +144,7 @@ class Recommender:
             listed[: ask.k],
             listed[: ask.queue] if ask.queue else None,
         )
+
+
+def _is_short(served: Recommendation, ask: Ask) -> bool:
+    return len(served.items) < ask.k or len(served.queue or ()) < ask.queue

@@ -32,7 +32,7 @@ class Context:
         self.settings, self.stores, self.health = settings, stores, health
         self.name = process_name()
         self.trending = BackgroundTrending(stores)
-        self.recommender = Recommender(policy_of(settings), self.trending)
+        self.recommender = Recommender(policy_of(settings), self.trending, stores.events.present_ms)
         self.catalogue_revision = 0  # the last that the recommender has been given
         self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))
         self.quality, self.activity = LiveQuality(), Activity()

@@ -2,8 +2,9 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 
 from engine.history.history import BYTES_PER_EVENT, History
+from engine.history.ignored import BYTES_PER_IMPRESSION
 from schemas import limits
-from schemas.event import Event
+from schemas.event import Event, EventType
 from stream_app.store.erasure import digest
 from stream_app.store.events import EventStore
 
@@ -37,6 +38,8 @@ class HistoryCache:
             if (history := self.peek(event.user_id)) is not None:
                 history.add(event)
                 self._spare_bytes -= BYTES_PER_EVENT
+                if event.type is EventType.IMPRESSION:
+                    self._spare_bytes -= BYTES_PER_IMPRESSION
 
     def get(self, user_ids: Sequence[str]) -> list[History]:
         missing = [user_id for user_id in user_ids if user_id not in self._histories]

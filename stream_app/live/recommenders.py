@@ -29,6 +29,7 @@ def policy_of(settings: Settings) -> Policy:
         settings.exploration,
         settings.max_per_creator,
         settings.max_per_category,
+        settings.max_ignored,
     )
 
 
@@ -83,7 +84,9 @@ class CurrentRecommender:
 
     def __init__(self, settings: Settings, stores: Stores) -> None:
         self._settings, self._stores = settings, stores
-        self._recommender = Recommender(policy_of(settings), StoredTrending(stores))
+        self._recommender = Recommender(
+            policy_of(settings), StoredTrending(stores), stores.events.present_ms
+        )
         self._plan: Plan | None = None
         self._catalogue_revision = 0
 

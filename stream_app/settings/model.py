@@ -3,6 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, SecretStr
 
+from engine.rules.policy import Policy
 from schemas.limits import MAX_LIST_ITEMS, MAX_QUEUE_ITEMS
 from stream_app.settings.fields import LowerCase, Section, TopicName, TopicNames
 from stream_app.settings.sections import (
@@ -83,6 +84,8 @@ class Settings(Section, frozen=True):
     """Whether lists leave out what the user has taken. Without it, the model learns when to."""
     exclude_current: bool = True
     """If false, a list may hold the item that the user is on."""
+    max_ignored: int = Field(default=Policy.max_ignored, ge=0)
+    """After so many impressions without a response, an item rests for a day. With 0, none does."""
     diversity: float = Field(default=0.05, ge=0, le=1)
     """From 0, the plain ranking, to 1."""
     max_per_creator: int | None = Field(default=None, ge=1)

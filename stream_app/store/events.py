@@ -95,6 +95,10 @@ class EventStore:
         with self._database.reading() as connection:
             return connection.scalar(newest) or 0
 
+    def present_ms(self) -> int:
+        """Returns the time from which durations count back, so that an old log can be replayed."""
+        return min(self.newest_timestamp(), wall_clock_ms())
+
     def recent_users(self, count: int, pages: int = 10**9) -> list[str]:
         """By their last click, play or favourite, the latest first."""
         moment = (events.c.timestamp, events.c.id)

@@ -1,7 +1,7 @@
 """The blocking part of a batch. One thread runs all of it, and swaps models in between."""
 
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
@@ -49,6 +49,7 @@ class BatchProcessor:
         self._histories.apply(stored, revisions)
         self._context.recommender.count(Interactions.among(stored))
         self._context.quality.judge(stored, self._histories.peek)
+        due += self._owed_for_impressions(events, revisions, due, sender)
         lists = self._lists({user_id: revisions[user_id] for user_id in due})
         _count(events, stored)
         return Output(lists, refused, self._decoder.take_ignored(), self._context.take_lookups())
@@ -75,6 +76,28 @@ class BatchProcessor:
             except SkippedError as name:
                 refused.skipped[str(name)] += 1
         return events, refused
+
+    def _owed_for_impressions(
+        self, events: Sequence[Event], revisions: Mapping[str, int], due: list[str], sender: Sender
+    ) -> list[str]:
+        """Returns the other users who were shown an item that now rests, noted as unchecked.
+
+        A repeated impression counts too, which completes a batch that is replayed after a crash.
+        """
+        limit = self._context.settings.max_ignored
+        shown: dict[str, set[str]] = defaultdict(set)
+        for event in events if limit and len(due) < len(revisions) else ():
+            is_impression = event.type is EventType.IMPRESSION
+            if is_impression and limit <= revisions[event.user_id] <= limits.MAX_HISTORY_EVENTS:
+                shown[event.user_id].add(event.item_id)
+        user_ids, owed = sorted(shown.keys() - due), list[str]()
+        for start in range(0, len(user_ids), _USERS_AT_ONCE):
+            histories = self._histories.get(user_ids[start : start + _USERS_AT_ONCE])
+            resting = self._context.recommender.resting(histories)
+            owed += [each for each in resting if not shown[each].isdisjoint(resting[each])]
+        if owed:
+            self._context.stores.unchecked.note(sender, owed)
+        return owed
 
     def _lists(self, revisions: Mapping[str, int]) -> Lists:
         lists, heavy = Lists(dict(revisions)), _heavy_users(revisions)

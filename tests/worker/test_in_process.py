@@ -5,14 +5,17 @@ import json
 from types import SimpleNamespace
 
 import pytest
+import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from engine.rules.catalogue import Change
+from engine.rules.resting import REST_MS
 from schemas import limits
 from schemas.catalogue import Item
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
+from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder
@@ -22,6 +25,7 @@ from stream_app.live.context import Context
 from stream_app.live.follower import Follower
 from stream_app.settings import Settings, load_settings
 from stream_app.store.stores import Stores
+from stream_app.store.tables import unchecked_lists
 from stream_app.store.unchecked import Sender
 from stream_app.worker.batch import BatchProcessor
 from stream_app.worker.event_path import latency_ms
@@ -198,3 +202,30 @@ def test_a_hostile_record_becomes_a_bounded_dead_letter_that_can_be_sent_again(v
     letter = DeadLetter.of(record, refusal.value)
     assert len(dead_letter_record(record, refusal.value)[1]) < 200_000
     assert letter.truncated or letter.value == value
+
+
+def test_an_impression_publishes_a_list_only_if_its_item_now_rests(site, trained):
+    trained.install(site, with_events=False)
+    context, _, processor = worker_on(Settings(**site.settings))
+
+    def published(*events):
+        lists = processor.process(records(*events), SENDER).lists
+        return [[item["item_id"] for item in json.loads(own)["items"]] for _, own in lists.records]
+
+    ((best, *_),) = published(event("u", "t1", timestamp=1))
+    shown = [event("u", best, "impression", timestamp=second) for second in range(2, 7)]
+    assert published(*shown[:4]) == []
+    context.stores.unchecked.replace(SENDER, [])
+    for _ in ("first", "replayed"):
+        (items,) = published(shown[4])
+        assert (len(items), best in items) == (20, False)
+    with context.stores.database.reading() as connection:
+        assert set(connection.scalars(sa.select(unchecked_lists.c.user_ids))) == {'["u"]'}
+    assert published(event("u", "t1", "impression", timestamp=7)) == []
+
+    def recommended():
+        return [item["item_id"] for item in site.json("recommend", "u")[0]["items"]]
+
+    assert best not in recommended()
+    context.stores.events.append([Event("another", "t1", EventType.CLICK, 6000 + REST_MS)])
+    assert best in recommended()
