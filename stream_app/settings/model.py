@@ -74,7 +74,7 @@ class Settings(Section, frozen=True):
     precision: Annotated[Literal["float16", "float32"], LowerCase] = "float16"
     """Of matrix products on a GPU: `float16` or `float32`."""
     history_cache_mb: float = Field(default=512, gt=0)
-    """For users' histories. A user takes about 1 KB, and 24 bytes an event."""
+    """For users' histories. A user takes about 1 KB, 24 bytes an event and 72 an impression."""
     encoding_cache_mb: float = Field(default=512, gt=0)
     """For users' states in each loaded model, at about 28 bytes an event. A miss costs little."""
 
