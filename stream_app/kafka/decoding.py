@@ -1,7 +1,6 @@
 """From a topic's bytes to our events, items and users."""
 
 from collections import Counter
-from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -65,7 +64,8 @@ class Decoder:
 
 
 def _unknown_fields(event_json: bytes) -> list[str]:
-    with suppress(UnicodeDecodeError, msgspec.DecodeError):  # a garbled name spoils no event
+    try:
         fields = _FIELD_NAMES.decode(event_json)
-        return [name for name in fields.keys() - _EVENT_FIELDS if fields[name] != _NULL]
-    return []
+    except (UnicodeDecodeError, msgspec.DecodeError):  # a garbled name spoils no event
+        return []
+    return [name for name in fields if name not in _EVENT_FIELDS and fields[name] != _NULL]
