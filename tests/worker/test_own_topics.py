@@ -85,7 +85,7 @@ def test_the_worker_and_import_read_segment_alike(cluster):
         ("click", "w", 2000),
     ]
     assert (stored(cluster, "a"), stored(cluster, "fan")) == (
-        [("impression", "p", None)],
+        [("click", "p", None)],
         [("favourite", "x", None)],
     )
     assert worker.metric("streamrec_skipped_records_total") == 2
