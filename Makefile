@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 BIN := .venv/bin
 OLDEST := .venv/oldest
 PYTEST := pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
@@ -42,7 +42,7 @@ constraints: | $(BIN)/uv
 		--extra avro --extra s3 pyproject.toml > constraints.txt
 
 $(BIN)/uv:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "streamrec needs Python 3.11 or later: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 14) and "streamrec needs Python 3.14: make PYTHON=python3.14")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet uv
 

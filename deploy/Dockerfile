@@ -2,7 +2,7 @@
 #   docker build -f deploy/Dockerfile --target cpu -t streamrec:0.1.0 .
 #   docker build -f deploy/Dockerfile --target gpu -t streamrec:0.1.0-gpu .
 
-FROM python:3.11-slim AS build
+FROM python:3.14-slim AS build
 RUN apt-get update && apt-get install -y --no-install-recommends build-essential \
     && pip install --no-cache-dir uv && python -m venv /opt/streamrec
 # hnswlib would otherwise use every instruction of the machine that builds it.
@@ -22,7 +22,7 @@ FROM build AS build-gpu
 RUN uv pip install '.[avro,s3,tensorrt]' \
     && /opt/streamrec/bin/python -P -m engine.precompile --every-processor
 
-FROM python:3.11-slim AS runtime
+FROM python:3.14-slim AS runtime
 RUN useradd --uid 10001 --create-home streamrec && install -d -o streamrec /models
 ENV PATH=/opt/streamrec/bin:$PATH STREAMREC_HOME=/tmp/streamrec NUMBA_CACHE_DIR=/tmp/numba
 USER 10001
