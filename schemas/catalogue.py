@@ -42,7 +42,7 @@ class Item(msgspec.Struct, omit_defaults=True):
     restrictions: dict[str, list[str]] = {}
 
     @classmethod
-    def from_message(cls, message: ItemMessage) -> "Item":
+    def from_message(cls, message: ItemMessage) -> Item:
         return cls(
             parse_id(message.item_id, "item_id"),
             None if message.title is None else parse_text(message.title, "title"),
@@ -104,7 +104,7 @@ class User(msgspec.Struct):
     attributes: dict[str, str] = {}
 
     @classmethod
-    def from_fields(cls, fields: dict[str, Any]) -> "User":
+    def from_fields(cls, fields: dict[str, Any]) -> User:
         if len(fields) > MAX_LABELS + 1:
             raise InvalidRecordError(f"the user has over {MAX_LABELS} attributes")
         return cls(

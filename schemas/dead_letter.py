@@ -32,7 +32,7 @@ class DeadLetter(msgspec.Struct, omit_defaults=True):
     payload_base64: bytes | None = None  # where the payload is not UTF-8
 
     @classmethod
-    def of(cls, record: Refused, cause: Exception) -> "DeadLetter":
+    def of(cls, record: Refused, cause: Exception) -> DeadLetter:
         start = (record.value or b"")[:DEAD_LETTER_PAYLOAD_BYTES]
         payload = start.decode(errors="backslashreplace")
         return cls(

@@ -72,7 +72,7 @@ class Event(msgspec.Struct, gc=False):
     arrived_ms: int | None = None  # its Kafka record's time, if the event is dated after that
 
     @classmethod
-    def from_message(cls, message: EventMessage, default_ms: int | None, now_ms: int) -> "Event":
+    def from_message(cls, message: EventMessage, default_ms: int | None, now_ms: int) -> Event:
         kind = parse_type(message.type)
         if kind is EventType.REFRESH:
             item_id = ""

@@ -2,7 +2,7 @@
 
 import time
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any
 
 import msgspec
 
@@ -21,8 +21,6 @@ Number = int | float | str
 
 SECONDS_BELOW = 10**11  # a smaller timestamp is in seconds, any other in milliseconds
 
-Message = TypeVar("Message")
-
 
 def wall_clock_ms() -> int:
     return time.time_ns() // 1_000_000
@@ -33,7 +31,7 @@ def check_size(payload: bytes) -> None:
         raise InvalidRecordError(f"the record is over the limit of {MAX_RECORD_BYTES} bytes")
 
 
-def decode(decoder: msgspec.json.Decoder[Message], payload: bytes | None) -> Message:
+def decode[Message](decoder: msgspec.json.Decoder[Message], payload: bytes | None) -> Message:
     if not payload:
         raise InvalidRecordError("the record is empty")
     check_size(payload)
@@ -45,7 +43,7 @@ def decode(decoder: msgspec.json.Decoder[Message], payload: bytes | None) -> Mes
         raise InvalidRecordError("the record is nested too deeply") from None
 
 
-def convert(fields: dict[str, Any], message: type[Message]) -> Message:
+def convert[Message](fields: dict[str, Any], message: type[Message]) -> Message:
     try:
         return msgspec.convert(fields, message)
     except msgspec.ValidationError as error:
@@ -83,7 +81,7 @@ def parse_duration(value: Number | None, field: str, unit_ms: int = 1) -> int | 
         return None
     try:
         number = float(value) * unit_ms
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         raise InvalidRecordError(f"{field} is not a number: {value!r:.60}") from None
     if not 0 <= number <= MAX_DURATION_MS:
         raise InvalidRecordError(
@@ -97,7 +95,7 @@ def parse_timestamp(value: Number, now_ms: int) -> int:
     try:
         number = float(value)
         milliseconds = number * 1000 if number < SECONDS_BELOW else number
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         milliseconds = _iso_milliseconds(str(value))
     return checked_time(milliseconds, now_ms, written=value)
 

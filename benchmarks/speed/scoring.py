@@ -5,7 +5,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from itertools import count
+from itertools import batched, count
 
 import numpy as np
 
@@ -31,7 +31,6 @@ from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
 from schemas.catalogue import Item
 from schemas.event import Event, EventType
-from stream_app.ingest.chunks import chunks
 from stream_app.live.recommenders import MEGABYTE, policy_of
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
@@ -66,7 +65,7 @@ def microseconds(
             started = time.process_time()
             for history, event in zip(histories, events, strict=True):
                 history.add(event)
-            for chunk in chunks(histories, 512):
+            for chunk in batched(histories, 512):
                 score(chunk)
             times.append((time.process_time() - started) / len(histories) * 1e6)
     return float(np.median(times))
@@ -78,7 +77,7 @@ def _top_20(model: ServedModel, in_memory: bool) -> Score:
     def score(histories: Sequence[History]) -> None:
         for history in () if in_memory else histories:
             history.state_ticket = NO_STATE
-        for chunk in chunks(histories, model.backend.users_at_once):
+        for chunk in batched(histories, model.backend.users_at_once):
             users, permits = model.users(chunk), model.items.permits(chunk, Ask(20))
             model.items.numbers.item_ids[
                 model.search.retrieval.candidates(*users, permits, 20)
@@ -180,7 +179,7 @@ def catalogue_size(rig: Rig) -> None:
         loading, model = time.monotonic() - started, recommender.model
         cost = microseconds(_lists(recommender), histories, model.vocabulary.names.items[:3000])
         exact, shares = Retrieval(model.items.search_tables.item_vectors, None), []
-        for chunk in chunks(histories[:512], 32):
+        for chunk in batched(histories[:512], 32):
             users, permits = model.users(chunk), model.items.permits(chunk, Ask(40))
             found, best = (
                 each.candidates(*users, permits, 40) for each in (model.search.retrieval, exact)

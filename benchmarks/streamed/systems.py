@@ -51,7 +51,7 @@ class ThroughKafka:
 
     @classmethod
     @contextmanager
-    def started(cls, past: Log, folder: Path) -> Iterator["ThroughKafka"]:
+    def started(cls, past: Log, folder: Path) -> Iterator[ThroughKafka]:
         with ExitStack() as stack:
             site = stack.enter_context(Rig(stack).site(partitions=6))
             site.run("import", write_parquet(past, site.folder / "past.parquet"))

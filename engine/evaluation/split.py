@@ -29,7 +29,7 @@ class Split:
             )
 
     @classmethod
-    def in_time(cls, log: Log, test_share: float = 0.1, cut_ms: int | None = None) -> "Split":
+    def in_time(cls, log: Log, test_share: float = 0.1, cut_ms: int | None = None) -> Split:
         data = _dataset(log)
         if cut_ms is None:
             # A crawler's flood must not make up the whole test.
@@ -42,7 +42,7 @@ class Split:
         return cls("time", log, data, data.cuts_after(earlier))
 
     @classmethod
-    def leave_one_out(cls, log: Log) -> "Split":
+    def leave_one_out(cls, log: Log) -> Split:
         data = _dataset(log)
         users = data.token_users[data.moves]
         last = np.diff(users, append=-1) != 0

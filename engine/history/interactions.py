@@ -15,7 +15,7 @@ class Interactions(NamedTuple):
     timestamps: Ints
 
     @classmethod
-    def among(cls, events: Iterable[Event]) -> "Interactions":
+    def among(cls, events: Iterable[Event]) -> Interactions:
         own = [event for event in events if event.type <= EventType.FAVOURITE]
         return cls(
             [event.user_id for event in own],
@@ -24,7 +24,7 @@ class Interactions(NamedTuple):
         )
 
     @classmethod
-    def joined(cls, parts: Sequence["Interactions"]) -> "Interactions":
+    def joined(cls, parts: Sequence[Interactions]) -> Interactions:
         return cls(
             [user_id for part in parts for user_id in part.user_ids],
             [item_id for part in parts for item_id in part.item_ids],

@@ -52,7 +52,7 @@ class States(NamedTuple):
     filters: ByteVector
 
     @classmethod
-    def pool(cls, slots: int, blocks: int) -> "States":
+    def pool(cls, slots: int, blocks: int) -> States:
         """Returns arrays without users. Their pages take no memory until they are used."""
         return cls(
             np.empty(0, np.int64),
@@ -63,17 +63,17 @@ class States(NamedTuple):
         )
 
     @classmethod
-    def empty(cls, tokens: Ints, catalogue_size: int) -> "States":
+    def empty(cls, tokens: Ints, catalogue_size: int) -> States:
         """Returns a pool of its own, with a user who has room for each number of tokens."""
         blocks = blocks_for(tokens)
         states = cls.pool(len(blocks), int(blocks.sum())).at(np.arange(len(blocks)))
         place(states, np.cumsum(blocks) - blocks, blocks, catalogue_size)
         return states
 
-    def at(self, slots: Ints) -> "States":
+    def at(self, slots: Ints) -> States:
         return States(slots, *self[1:])
 
-    def of(self, users: Ints | slice | Array) -> "States":
+    def of(self, users: Ints | slice | Array) -> States:
         return self.at(self.slots[users])
 
     @property

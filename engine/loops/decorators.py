@@ -3,7 +3,7 @@
 import functools
 import threading
 from collections.abc import Callable
-from typing import Annotated, Any, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, cast, get_args, get_origin, get_type_hints
 
 import numba
 import numpy as np
@@ -11,26 +11,24 @@ from numba.extending import intrinsic
 
 from engine.loops.disk_cache import LoopCache, require_fingerprinted
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _INNER_OPTIONS: dict[str, Any] = _OPTIONS | {"no_cpython_wrapper": True}
 _SCALARS = {int: numba.int64, float: numba.float64, bool: numba.boolean}
-_loops: list["_Loop"] = []
+_loops: list[_Loop] = []
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     require_fingerprinted(function)
     return cast(Function, numba.njit(**_INNER_OPTIONS)(function))
 
 
-def compiled_sum(function: Function) -> Function:
+def compiled_sum[Function: Callable[..., Any]](function: Function) -> Function:
     """May add in any order, and so with vector instructions."""
     require_fingerprinted(function)
     return cast(Function, numba.njit(**_INNER_OPTIONS, fastmath={"reassoc", "contract"})(function))
 
 
-def loop(function: Function) -> Function:
+def loop[Function: Callable[..., Any]](function: Function) -> Function:
     """Compiles a function for exactly the types in its annotations. Other types raise TypeError.
 
     So a loop can be compiled ahead of time, and no input makes a running process compile again.

@@ -86,7 +86,7 @@ class _Locator(caching._CacheLocator):  # noqa: SLF001
         return "loop"
 
     @classmethod
-    def from_function(cls, function: Callable[..., Any], file: str) -> "_Locator | None":
+    def from_function(cls, function: Callable[..., Any], file: str) -> _Locator | None:
         config: Any = numba.config
         name = Path(fingerprint(), config.CPU_NAME or llvmlite.binding.get_host_cpu_name())
         if any((PACKAGED / name).glob(f"{Path(file).stem}.{function.__qualname__}-*.nbi")):

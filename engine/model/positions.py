@@ -12,7 +12,7 @@ class Rotation(Protocol):
 
     def apply(self, x: Tensor) -> Tensor: ...
 
-    def last(self, tokens: int) -> "Rotation": ...
+    def last(self, tokens: int) -> Rotation: ...
 
 
 class _Turns(NamedTuple):
@@ -23,7 +23,7 @@ class _Turns(NamedTuple):
     def apply(self, x: Tensor) -> Tensor:
         return x * self.cosines + (x @ self.swap) * self.sines
 
-    def last(self, tokens: int) -> "Rotation":
+    def last(self, tokens: int) -> Rotation:
         return _Turns(self.cosines[:, -tokens:], self.sines[:, -tokens:], self.swap)
 
 

@@ -37,7 +37,7 @@ class Permits(NamedTuple):
         excluded: Ints = _NOTHING,
         exclude_seen: bool = False,
         resting: Sequence[Ints] = (),
-    ) -> "Permits":
+    ) -> Permits:
         own = list(map(conditions.traits, profiles)) if conditions.has_restrictions else []
         most = max(map(len, own), default=0)
         traits = np.empty((len(profiles), most), np.int32)
@@ -50,12 +50,12 @@ class Permits(NamedTuple):
         return cls(offsets, conditions.array, traits, wanted, excluded, padded, exclude_seen)
 
     @classmethod
-    def without_rules(cls, items: int, exclude_seen: bool) -> "Permits":
+    def without_rules(cls, items: int, exclude_seen: bool) -> Permits:
         """Returns permits for one user."""
         offsets = np.zeros((items, 2), np.int32)
         return cls.build(offsets, Conditions(), [{}], exclude_seen=exclude_seen)
 
-    def of(self, users: Ints | slice) -> "Permits":
+    def of(self, users: Ints | slice) -> Permits:
         return self._replace(traits=self.traits[users], resting=self.resting[users])
 
     def allowed_items(self) -> Flags:

@@ -56,7 +56,7 @@ class Ask:
         excluded: Iterable[str],
         reasons: bool | None,
         queue: int | None,
-    ) -> "Ask":
+    ) -> Ask:
         """With what a caller gave."""
         return Ask(
             k or self.k,

@@ -78,7 +78,7 @@ class Bundle:
     index: ItemIndex | None  # left unread where an exact product is faster
 
     @classmethod
-    def load(cls, folder: Path) -> "Bundle":
+    def load(cls, folder: Path) -> Bundle:
         manifest = verified_manifest(folder)
         config, is_old = manifest.config, manifest.format_version == 1
         indexed = config.retrieval.uses_index(manifest.facts.items)

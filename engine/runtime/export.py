@@ -43,7 +43,7 @@ class TrainedModel:
     network: Network
     tables: Tables
 
-    def with_facts(self, **facts: object) -> "TrainedModel":
+    def with_facts(self, **facts: object) -> TrainedModel:
         return replace(self, facts=msgspec.structs.replace(self.facts, **facts))
 
 

@@ -24,7 +24,7 @@ class Tables(NamedTuple):
     label_profiles: Floats
 
     @classmethod
-    def of(cls, arrays: dict[str, Array]) -> "Tables":
+    def of(cls, arrays: dict[str, Array]) -> Tables:
         return cls(
             SearchTables(*(arrays[name] for name in SearchTables._fields)),
             RankTables(*(arrays[name] for name in RankTables._fields)),

@@ -46,7 +46,7 @@ class Matches(NamedTuple):
     similarities: FloatCube
 
     @classmethod
-    def none(cls, candidates: Ints, events: int) -> "Matches":
+    def none(cls, candidates: Ints, events: int) -> Matches:
         shape = (*candidates.shape, events)
         return cls(
             np.zeros(shape, np.int32), np.zeros(shape, np.int32), np.zeros(shape, np.float32)

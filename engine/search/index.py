@@ -24,7 +24,7 @@ class ItemIndex(NamedTuple):
     largest_cell: int
 
     @classmethod
-    def of(cls, item_vectors: Floats, cells: Ints) -> "ItemIndex":
+    def of(cls, item_vectors: Floats, cells: Ints) -> ItemIndex:
         items = np.argsort(cells, kind="stable").astype(np.int32) + 1
         vectors, starts = item_vectors[items], np.append(0, np.bincount(cells).cumsum())
         centres = [

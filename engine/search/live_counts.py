@@ -64,7 +64,7 @@ class LiveCounts(NamedTuple):
     clock: LongVector  # one time, which no one user can move
 
     @classmethod
-    def empty(cls, items: int) -> "LiveCounts":
+    def empty(cls, items: int) -> LiveCounts:
         return cls(
             np.zeros((items, len(HALF_LIVES_MS))),
             np.zeros(POPULAR, np.int32),

@@ -28,7 +28,7 @@ class LiveSuccessors(NamedTuple):
     times: LongVector  # at which each row's counts stand
 
     @classmethod
-    def empty(cls, items: int, rows: int = _ROWS) -> "LiveSuccessors":
+    def empty(cls, items: int, rows: int = _ROWS) -> LiveSuccessors:
         return cls(
             np.zeros(items, np.int32),
             np.zeros(rows, np.int32),

@@ -24,7 +24,7 @@ class Tally(NamedTuple):
     best: FloatVector  # the strengths of the chosen items
 
     @classmethod
-    def empty(cls, items: int) -> "Tally":
+    def empty(cls, items: int) -> Tally:
         return cls(
             np.zeros(PLACES, np.int32),
             np.zeros(PLACES, np.float32),

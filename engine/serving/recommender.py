@@ -85,7 +85,7 @@ class Recommender:
             found = model.search.describe(users.states, model.items.numbers.find(chunk)[None])
             scores = model.rank(users, found).scores
             columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
-            scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns)
+            scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns, strict=False)
         return scored
 
     def _lists(

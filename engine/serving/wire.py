@@ -18,7 +18,7 @@ def scored_items(
     """From a row for each user, in the list's order."""
     columns = [item_ids.tolist(), _rounded(blended), _rounded(scores[..., 0])]
     return [
-        list(islice(map(ScoredItem, *row), length))
+        list(islice(map(ScoredItem, *row, strict=False), length))
         for length, *row in zip(
             lengths.tolist(), *columns, *task_columns(scores, tasks), strict=False
         )

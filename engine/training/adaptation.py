@@ -1,7 +1,5 @@
 """Chooses from the data what the preset and the user left open."""
 
-from typing import TypeVar
-
 import numpy as np
 from msgspec.structs import replace
 
@@ -13,8 +11,6 @@ from engine.training.encoder import parallel
 _SPARSE, _DENSE = 12, 250  # examples of an item
 _MANY_EPOCHS = 30
 _MEMORIES = 9  # training for longer than this many gains nothing
-
-AnySection = TypeVar("AnySection", bound=Section)
 
 
 def adapted(config: Config, data: Dataset) -> Config:
@@ -50,7 +46,7 @@ def adapted(config: Config, data: Dataset) -> Config:
     return replace(config, training=training, final_fit=final_fit)
 
 
-def _filled(section: AnySection, **chosen: float) -> AnySection:
+def _filled[AnySection: Section](section: AnySection, **chosen: float) -> AnySection:
     return replace(
         section, **{name: value for name, value in chosen.items() if getattr(section, name) is None}
     )

@@ -13,7 +13,7 @@ _DATABASE = ("home", "database_url", "database_url_file", "allow_sqlite", "log_l
 
 
 @with_settings(*STORE, only=_DATABASE)
-def migrate(settings: "Settings") -> None:
+def migrate(settings: Settings) -> None:
     """Create the database's tables, or upgrade them to this release."""
     from stream_app.store.database import Database
 
@@ -23,7 +23,7 @@ def migrate(settings: "Settings") -> None:
 
 
 @with_settings(*STORE)
-def expire(settings: "Settings") -> None:
+def expire(settings: Settings) -> None:
     """Delete the events that are past their retention now. Workers do it every six hours."""
     from stream_app.store import retention
     from stream_app.store.stores import Stores

@@ -17,13 +17,13 @@ CauseFlag = Annotated[str, typer.Option(help="Only those whose cause has this te
 _SHOWN_CHARACTERS = 80
 
 
-def _letters(settings: "Settings", cause: str, count: int | None) -> list["DeadLetter"]:
+def _letters(settings: Settings, cause: str, count: int | None) -> list[DeadLetter]:
     import asyncio
     from contextlib import aclosing
 
     from stream_app.kafka.dead_letters import stored_letters
 
-    async def collect() -> list["DeadLetter"]:
+    async def collect() -> list[DeadLetter]:
         found = []
         async with aclosing(stored_letters(settings)) as letters:
             async for letter in letters:
@@ -37,7 +37,7 @@ def _letters(settings: "Settings", cause: str, count: int | None) -> list["DeadL
 
 @with_settings(*KAFKA)
 def list_letters(
-    settings: "Settings",
+    settings: Settings,
     cause: CauseFlag = "",
     count: Annotated[int | None, typer.Option(min=1, help="Stop after so many.")] = None,
     as_json: options.AsJson = False,
@@ -60,7 +60,7 @@ def list_letters(
 
 @with_settings(*KAFKA)
 def resend(
-    settings: "Settings",
+    settings: Settings,
     file: Annotated[
         Path | None, typer.Option(help="Lines of `list --json`, with their payloads mended.")
     ] = None,

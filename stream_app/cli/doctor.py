@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @with_settings(*STORE, *KAFKA, "backend")
 def doctor(
-    settings: "Settings",
+    settings: Settings,
     kafka: Annotated[bool, typer.Option(help="Check the brokers, topics and groups.")] = True,
     backends: Annotated[bool, typer.Option(help="Build, check and time the back ends.")] = True,
     as_json: options.AsJson = False,

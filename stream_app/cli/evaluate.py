@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @with_settings(*STORE, "backend")
 def evaluate(
-    settings: "Settings",
+    settings: Settings,
     split: Annotated[
         Literal["time", "leave-one-out"], typer.Option(help="Which events are the test.")
     ] = "time",

@@ -20,7 +20,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 200_000  # rows make no cycles, and looking for t
 
 @with_settings(*STORE)
 def import_files(
-    settings: "Settings",
+    settings: Settings,
     files: Annotated[
         list[str], typer.Argument(help="CSV, TSV, JSON Lines or Parquet: paths, globs or URLs.")
     ],
@@ -54,7 +54,7 @@ def import_files(
         report_rejections(reader)
 
 
-def _summary(reader: "FileReader", kind: str, counts: "Counter[str]", dry_run: bool) -> str:
+def _summary(reader: FileReader, kind: str, counts: Counter[str], dry_run: bool) -> str:
     tally, by_type = reader.tally, ", ".join(f"{count:,} {name}" for name, count in counts.items())
     summary = f"{reader.file}: {'would read' if dry_run else 'stored'} {counts.total():,} {kind}"
     summary += f" ({by_type})" if kind == "events" and counts else ""
@@ -66,7 +66,7 @@ def _summary(reader: "FileReader", kind: str, counts: "Counter[str]", dry_run: b
     return summary
 
 
-def report_rejections(reader: "FileReader") -> None:
+def report_rejections(reader: FileReader) -> None:
     from schemas.fields import quoted
     from stream_app.cli.output import note
 

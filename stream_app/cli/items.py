@@ -19,7 +19,7 @@ IdFile = Annotated[Path | None, typer.Option(help="Or a file with an id on each 
 
 @with_settings(*STORE, *KAFKA)
 def block(
-    settings: "Settings",
+    settings: Settings,
     items: Items = None,
     file: IdFile = None,
     republish: options.RepublishFlag = False,
@@ -36,7 +36,7 @@ def block(
 
 
 @with_settings(*STORE)
-def unblock(settings: "Settings", items: Items = None, file: IdFile = None) -> None:
+def unblock(settings: Settings, items: Items = None, file: IdFile = None) -> None:
     """Let blocked items into lists again."""
     from stream_app.store.stores import Stores
 
@@ -44,7 +44,7 @@ def unblock(settings: "Settings", items: Items = None, file: IdFile = None) -> N
 
 
 @with_settings(*STORE)
-def blocked(settings: "Settings") -> None:
+def blocked(settings: Settings) -> None:
     """List the blocked items."""
     from stream_app.cli.output import printable
     from stream_app.store.stores import Stores
@@ -53,7 +53,7 @@ def blocked(settings: "Settings") -> None:
         print(printable(item_id))
 
 
-def _set_blocked(stores: "Stores", item_ids: list[str], is_blocked: bool) -> None:
+def _set_blocked(stores: Stores, item_ids: list[str], is_blocked: bool) -> None:
     from stream_app.cli.output import note
     from stream_app.operations.waiting import wait_for_workers
 

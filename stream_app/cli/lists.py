@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
+from itertools import batched
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +11,6 @@ from schemas.errors import StreamrecError
 from schemas.limits import MAX_LIST_ITEMS, MAX_QUEUE_ITEMS
 from stream_app.cli import options
 from stream_app.cli.options import KAFKA, STORE, assignments, given_ids, with_settings
-from stream_app.ingest.chunks import chunks
 
 if TYPE_CHECKING:
     from schemas.recommendation import Recommendation, ScoredItem
@@ -23,7 +23,7 @@ _ONE_OFF_CACHE_MB = 64  # each user is scored once, so a larger cache would only
 
 @with_settings(*STORE, *KAFKA, "backend")
 def recommend(
-    settings: "Settings",
+    settings: Settings,
     users: Annotated[list[str] | None, typer.Argument(help="User ids.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every stored user.")] = False,
     k: Annotated[
@@ -62,7 +62,7 @@ def recommend(
         bars = everyone and not out.is_terminal
         progress = stack.enter_context(progress_bars()) if bars else lambda stage, done: None
         pages = (
-            chunks(given_ids(users, None, "user"), _USERS_AT_ONCE)
+            batched(given_ids(users, None, "user"), _USERS_AT_ONCE)
             if users
             else _all_users(stores, progress)
         )
@@ -74,7 +74,7 @@ def recommend(
                     _print_list(stores, each)
 
 
-def republish_recent(settings: "Settings", stores: "Stores", users: int, rate: float) -> None:
+def republish_recent(settings: Settings, stores: Stores, users: int, rate: float) -> None:
     from stream_app.cli.output import progress_bars
     from stream_app.live.recommenders import usual_ask
     from stream_app.operations.republishing import current_lists, paced
@@ -90,7 +90,7 @@ def republish_recent(settings: "Settings", stores: "Stores", users: int, rate: f
     print(f"Republished {done:,} lists.")
 
 
-def _all_users(stores: "Stores", progress: Callable[[str, float], None]) -> Iterator[list[str]]:
+def _all_users(stores: Stores, progress: Callable[[str, float], None]) -> Iterator[list[str]]:
     total, done, page = stores.events.user_count(), 0, [""]
     while page := stores.events.user_ids(page[-1], _USERS_AT_ONCE):
         yield page
@@ -98,7 +98,7 @@ def _all_users(stores: "Stores", progress: Callable[[str, float], None]) -> Iter
         progress("Recommending", done / max(total, done))
 
 
-def _print_list(stores: "Stores", recommendation: "Recommendation") -> None:
+def _print_list(stores: Stores, recommendation: Recommendation) -> None:
     from msgspec.structs import astuple
 
     from schemas.recommendation import TASKS
@@ -108,7 +108,7 @@ def _print_list(stores: "Stores", recommendation: "Recommendation") -> None:
     reasons = (each.item_id for item in listed for each in item.reasons or ())
     titles = stores.catalogue.titles({*(item.item_id for item in listed), *reasons})
 
-    def row(item: "ScoredItem") -> list[object]:
+    def row(item: ScoredItem) -> list[object]:
         because = (
             f"{each.type}: {titles.get(each.item_id, each.item_id)}" for each in item.reasons or ()
         )
@@ -131,7 +131,7 @@ def _print_list(stores: "Stores", recommendation: "Recommendation") -> None:
 
 @with_settings(*STORE, "backend")
 def score(
-    settings: "Settings",
+    settings: Settings,
     file: Annotated[str, typer.Argument(help="Rows of user_id and item_id.")],
     column: options.ColumnFlags = None,
     encoding: options.EncodingFlag = options.UTF_8,
@@ -160,7 +160,7 @@ def score(
     recommender = CurrentRecommender(_one_off(settings), stores)()
     scores = {}
     with progress_bars() as progress:
-        for page in chunks(wanted, _USERS_AT_ONCE):
+        for page in batched(wanted, _USERS_AT_ONCE):
             for history in stores.events.histories(page):
                 scores[history.user_id] = iter(recommender.score(history, wanted[history.user_id]))
             progress("Scoring", len(scores) / len(wanted))
@@ -171,5 +171,5 @@ def score(
         print_table(None, TaskScores.__struct_fields__, map(astuple, rows))
 
 
-def _one_off(settings: "Settings") -> "Settings":
+def _one_off(settings: Settings) -> Settings:
     return settings.model_copy(update={"encoding_cache_mb": _ONE_OFF_CACHE_MB})

@@ -20,7 +20,7 @@ _ENTRIES = 20
 
 @with_settings(*STORE)
 def list_versions(
-    settings: "Settings",
+    settings: Settings,
     everything: Annotated[bool, typer.Option("--all", help="Pruned ones too.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -57,7 +57,7 @@ def list_versions(
 
 @with_settings(*STORE)
 def show(
-    settings: "Settings",
+    settings: Settings,
     version: Annotated[int | None, typer.Argument(help="The active one by default.")] = None,
     as_json: options.AsJson = False,
 ) -> None:
@@ -98,7 +98,7 @@ def show(
     _print_entries(entries)
 
 
-def _print_period(period: "Period", version: str) -> None:
+def _print_period(period: Period, version: str) -> None:
     from stream_app.cli.output import print_table, time_text
     from stream_app.report.tables import estimate_text
 
@@ -128,7 +128,7 @@ def _print_period(period: "Period", version: str) -> None:
 
 @with_settings(*STORE)
 def history(
-    settings: "Settings",
+    settings: Settings,
     count: Annotated[int, typer.Option(min=1, max=10**6, help="The latest entries.")] = 50,
     as_json: options.AsJson = False,
 ) -> None:
@@ -143,7 +143,7 @@ def history(
         _print_entries(entries)
 
 
-def _print_entries(entries: Iterable["Entry"]) -> None:
+def _print_entries(entries: Iterable[Entry]) -> None:
     from stream_app.cli.output import print_table, time_text
 
     rows = ((time_text(entry.at_ms), *entry[1:]) for entry in entries)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+from annotationlib import Format
 from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -72,13 +73,13 @@ def assignments(flags: Iterable[str] | None, flag: str) -> dict[str, str]:
 
 
 def read_options(
-    settings: "Settings | None",
+    settings: Settings | None,
     columns: list[str] | None,
     event_type: str | None,
     default_time_ms: int | None,
     encoding: str,
     date_order: Literal["dmy", "mdy"] | None,
-) -> "ReadOptions":
+) -> ReadOptions:
     from stream_app.ingest.records import ReadOptions
 
     mapping = settings.mapping.compiled() if settings and settings.mapping else None
@@ -120,7 +121,9 @@ def with_settings(*names: str, only: Collection[str] | None = None) -> Callable[
             configure_logging(settings.log_level)
             command(settings, **arguments)
 
-        _, *parameters = inspect.signature(command).parameters.values()
+        # `Settings` is not imported yet, so that `--help` is quick.
+        signature = inspect.signature(command, annotation_format=Format.FORWARDREF)
+        _, *parameters = signature.parameters.values()
         for name, (kind, text) in flags.items():
             option = typer.Option(help=text, rich_help_panel="Settings")
             parameters.append(

@@ -19,7 +19,7 @@ _NAMES_SHOWN = 10
 
 @with_settings(*STORE, *KAFKA)
 def status(
-    settings: "Settings",
+    settings: Settings,
     watch: Annotated[bool, typer.Option("--watch", help="Keep it current until Ctrl-C.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
@@ -53,7 +53,7 @@ def status(
         live.stop()
 
 
-def _parts(current: "Status") -> Iterator["RenderableType"]:
+def _parts(current: Status) -> Iterator[RenderableType]:
     from stream_app.cli.output import printable, table, time_text
 
     pinned = ", pinned against the trainer" if current.active.pinned else ""

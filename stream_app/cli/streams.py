@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "start_from", "log_level")
-def worker(settings: "Settings") -> None:
+def worker(settings: Settings) -> None:
     """Store events from Kafka and publish a list for each, until SIGTERM."""
     import logging
 
@@ -27,7 +27,7 @@ def worker(settings: "Settings") -> None:
 
 
 @with_settings(*STORE, "http_host", "http_port", "backend", "log_level")
-def serve(settings: "Settings") -> None:
+def serve(settings: Settings) -> None:
     """Answer GET /recommendations/USER and show the console, until SIGTERM."""
     import logging
 
@@ -41,7 +41,7 @@ def serve(settings: "Settings") -> None:
 
 @with_settings(*KAFKA)
 def send(
-    settings: "Settings",
+    settings: Settings,
     file: Annotated[str, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
     rate: Annotated[float | None, typer.Option(min=0.001, help="Records a second.")] = None,
     kind: options.KindFlag = "events",
@@ -80,7 +80,7 @@ def send(
 
 @with_settings(*KAFKA)
 def tail(
-    settings: "Settings",
+    settings: Settings,
     user: Annotated[str | None, typer.Option(help="Only this user's lists.")] = None,
     from_start: Annotated[bool, typer.Option("--from-start", help="Earlier records too.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after so many.")] = None,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 Timeout = Annotated[float, typer.Option(min=0, help="Seconds to wait for the workers.")]
 
 
-def rollout(stores: "Stores", timeout: float = SWITCH_SECONDS) -> "Rollout":
+def rollout(stores: Stores, timeout: float = SWITCH_SECONDS) -> Rollout:
     from stream_app.cli.output import note
     from stream_app.operations.rollout import Rollout
 
@@ -25,7 +25,7 @@ def rollout(stores: "Stores", timeout: float = SWITCH_SECONDS) -> "Rollout":
 
 
 @with_settings(*STORE)
-def promote(settings: "Settings", version: int, timeout: Timeout = SWITCH_SECONDS) -> None:
+def promote(settings: Settings, version: int, timeout: Timeout = SWITCH_SECONDS) -> None:
     """Make a version the active one. Returns when every live worker has switched."""
     from stream_app.store.stores import Stores
 
@@ -34,7 +34,7 @@ def promote(settings: "Settings", version: int, timeout: Timeout = SWITCH_SECOND
 
 @with_settings(*STORE, *KAFKA)
 def rollback(
-    settings: "Settings",
+    settings: Settings,
     republish: options.RepublishFlag = False,
     users: options.RecentUsersFlag = options.RECENT_USERS,
     rate: options.RepublishRateFlag = options.REPUBLISH_RATE,
@@ -52,7 +52,7 @@ def rollback(
 
 
 @with_settings(*STORE)
-def release(settings: "Settings") -> None:
+def release(settings: Settings) -> None:
     """Let the trainer replace the version that a rollback pinned."""
     from stream_app.store.audit import operator_name
     from stream_app.store.stores import Stores
@@ -63,7 +63,7 @@ def release(settings: "Settings") -> None:
 
 @with_settings(*STORE)
 def canary(
-    settings: "Settings",
+    settings: Settings,
     version: Annotated[str | None, typer.Argument(help="A version, or trending.")] = None,
     percent: Annotated[float, typer.Option(min=0, max=100, help="Of the users.")] = 5,
     stop: Annotated[bool, typer.Option("--stop", help="End the canary.")] = False,
@@ -82,7 +82,7 @@ def canary(
 
 @with_settings(*STORE)
 def prune(
-    settings: "Settings",
+    settings: Settings,
     keep: Annotated[
         int | None, typer.Option(min=1, help="The newest versions to keep.", show_default="10")
     ] = None,

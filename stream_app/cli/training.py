@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 @with_settings(*STORE)
 def train(
-    settings: "Settings",
+    settings: Settings,
     preset: options.PresetFlag = "default",
     overrides: options.SetFlags = None,
     resume: Annotated[
@@ -60,7 +60,7 @@ def train(
 
 @with_settings(*STORE, "log_level")
 def trainer(
-    settings: "Settings",
+    settings: Settings,
     once: Annotated[bool, typer.Option("--once", help="One run, now.")] = False,
     interval: Annotated[
         str | None, typer.Option(help="Between runs, as in 30m, 6h or 1d.", show_default="1h")
@@ -118,7 +118,7 @@ def trainer(
         print(printable(f"{outcome.capitalize()}{subject}: {reason}."))
 
 
-def _train_on_schedule(settings: "Settings", stores: "Stores", name: str) -> None:
+def _train_on_schedule(settings: Settings, stores: Stores, name: str) -> None:
     from stream_app.live.health import Health
     from stream_app.trainer import probes, schedule
     from stream_app.trainer.run import Trainer

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 
 @with_settings(*STORE)
-def show(settings: "Settings", user: str, as_json: options.AsJson = False) -> None:
+def show(settings: Settings, user: str, as_json: options.AsJson = False) -> None:
     """Print all that is stored of a user."""
     from msgspec.structs import replace
 
@@ -49,7 +49,7 @@ def show(settings: "Settings", user: str, as_json: options.AsJson = False) -> No
 
 @with_settings(*STORE, *KAFKA)
 def forget(
-    settings: "Settings",
+    settings: Settings,
     users: Annotated[list[str] | None, typer.Argument(help="User ids.")] = None,
     file: Annotated[Path | None, typer.Option(help="Or a file with an id on each line.")] = None,
 ) -> None:

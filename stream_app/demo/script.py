@@ -27,12 +27,12 @@ class Script:
     users: list[User]
 
     @classmethod
-    def simulated(cls) -> "Script":
+    def simulated(cls) -> Script:
         log = simulate(Population(users=600, items=600, steps=30, routines=0.3, launches=0.1))
         return cls.of(log.iter_events(), log.items, log.users)
 
     @classmethod
-    def of(cls, events: Iterable[Event], items: list[Item], users: list[User]) -> "Script":
+    def of(cls, events: Iterable[Event], items: list[Item], users: list[User]) -> Script:
         newest = heapq.nlargest(
             _MAX_EVENTS, ((e.timestamp, row, e) for row, e in enumerate(events))
         )

@@ -80,7 +80,7 @@ def _parse(text: str, day_first: bool) -> str:
             parser.parse(text[:100], default=default, dayfirst=day_first, tzinfos=_zone)
             for default in defaults
         )
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         raise InvalidRecordError(
             f"timestamp is not a date with a clear zone: {text!r:.60}"
         ) from None

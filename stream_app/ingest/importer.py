@@ -1,10 +1,10 @@
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import batched
 
 from schemas.event import Event, EventType
 from schemas.fields import wall_clock_ms
-from stream_app.ingest.chunks import chunks
 from stream_app.ingest.columns import Kind
 from stream_app.ingest.records import FileReader
 from stream_app.store.events import EventStore
@@ -21,7 +21,7 @@ def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
     """How many of each type were new. The database writes one chunk while the next is read."""
     stored: Counter[EventType] = Counter()
 
-    def write(chunk: list[Event]) -> None:
+    def write(chunk: Sequence[Event]) -> None:
         # Those that are dated ahead will all count as now, so their order must be that of arrival.
         now_ms = wall_clock_ms()
         in_order = sorted(chunk, key=lambda event: max(event.timestamp, now_ms))
@@ -29,7 +29,7 @@ def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
 
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(write, [])
-        for chunk in chunks(events, _ROWS_PER_TRANSACTION):
+        for chunk in batched(events, _ROWS_PER_TRANSACTION):
             writing.result()
             writing = writer.submit(write, chunk)
         writing.result()
@@ -41,9 +41,9 @@ def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
     if kind == "events":
         return store_events(stores.events, reader.events(refreshes=False))
     if kind == "items":
-        pages = chunks(reader.item_records(), _ROWS_PER_TRANSACTION)
+        pages = batched(reader.item_records(), _ROWS_PER_TRANSACTION)
         return Counter(items=sum(map(stores.catalogue.upsert_items, pages)))
-    profiles = chunks(reader.users(), _ROWS_PER_TRANSACTION)
+    profiles = batched(reader.users(), _ROWS_PER_TRANSACTION)
     return Counter(users=sum(map(stores.catalogue.upsert_users, profiles)))
 
 

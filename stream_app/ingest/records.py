@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import batched
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -16,7 +17,6 @@ from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.event import Event, EventMessage, EventType
 from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
 from schemas.mapping import EventMapping, SkippedError
-from stream_app.ingest.chunks import chunks
 from stream_app.ingest.columns import Columns, Kind
 from stream_app.ingest.dates import DateOrder, DateReader
 from stream_app.ingest.files import File, one_file
@@ -24,8 +24,6 @@ from stream_app.ingest.numbers import NumberReader
 from stream_app.ingest.occurrences import Occurrences
 from stream_app.ingest.sources import Fields, Ignore, Row, Source, open_source
 from stream_app.ingest.tally import Tally
-
-Record = TypeVar("Record")
 
 _NUMBERED_AT_ONCE = 20_000
 _NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
@@ -84,7 +82,7 @@ class FileReader:
             return parsed
 
         with closing(Occurrences()) as occurrences:
-            for chunk in chunks(
+            for chunk in batched(
                 self._read("events", event, self._check_event_columns), _NUMBERED_AT_ONCE
             ):
                 self.tally.numbered += occurrences.number(chunk)
@@ -109,7 +107,7 @@ class FileReader:
 
         return self._read("pairs", pair)
 
-    def _read(
+    def _read[Record](
         self,
         kind: Kind,
         parse: Callable[[Fields, int], Record],

@@ -37,7 +37,7 @@ async def send(
 
 async def follow(
     settings: Settings, topic: str, from_start: bool
-) -> AsyncGenerator[ConsumerRecord, None]:
+) -> AsyncGenerator[ConsumerRecord]:
     await require_topics(settings, [topic])
     start = "earliest" if from_start else "latest"
     async with open_consumer(settings, topic, start=start) as consumer:

@@ -23,7 +23,7 @@ _FIRST_PLACE = "streamrec-first-place"  # a header
 _BYTES_AT_ONCE = 64 * 1024
 
 
-async def stored_letters(settings: Settings) -> AsyncGenerator[DeadLetter, None]:
+async def stored_letters(settings: Settings) -> AsyncGenerator[DeadLetter]:
     """Up to the present end of the topic. One that was published twice comes once."""
     seen: set[tuple[str, int, int, int | None]] = set()
     async with aclosing(stored_records(settings, Topics.of(settings).dead_letters)) as pages:

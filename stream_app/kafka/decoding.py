@@ -66,6 +66,6 @@ class Decoder:
 def _unknown_fields(event_json: bytes) -> list[str]:
     try:
         fields = _FIELD_NAMES.decode(event_json)
-    except (UnicodeDecodeError, msgspec.DecodeError):  # a garbled name spoils no event
+    except UnicodeDecodeError, msgspec.DecodeError:  # a garbled name spoils no event
         return []
     return [name for name in fields if name not in _EVENT_FIELDS and fields[name] != _NULL]

@@ -92,7 +92,7 @@ class Offsets:
                 await self._check_topics_without_ids(positions)
                 await self._consumer.commit(offsets)
             self._committed |= positions
-        except (CommitFailedError, IllegalStateError):
+        except CommitFailedError, IllegalStateError:
             log.debug("partitions moved during a batch, so their new owner repeats it")
         except TimeoutError:
             raise KafkaOutageError(f"Kafka has taken no commit in {ANSWER_SECONDS} s") from None

@@ -38,7 +38,7 @@ async def users_offered(
             found.pop(place := (record.partition, record.key), None)
             try:
                 own = _DECODER.decode(record.value or b"")
-            except (msgspec.DecodeError, UnicodeDecodeError):  # a tombstone, or not one of ours
+            except msgspec.DecodeError, UnicodeDecodeError:  # a tombstone, or not one of ours
                 continue
             if any(is_wanted(each.item_id) for each in own.items + own.queue):
                 found[place] = record.timestamp, own.user_id

@@ -32,7 +32,7 @@ class Publisher:
     @asynccontextmanager
     async def open(
         cls, settings: Settings, identity: tuple[int, int] | None = None
-    ) -> AsyncIterator["Publisher"]:
+    ) -> AsyncIterator[Publisher]:
         async with open_producer(settings, identity) as producer:
             yield cls(producer, settings.kafka.compression)
 

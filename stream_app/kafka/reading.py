@@ -13,7 +13,7 @@ _RECORDS_AT_ONCE = 1000
 
 async def stored_records(
     settings: Settings, topic: str, latest: int | None = None
-) -> AsyncGenerator[list[ConsumerRecord], None]:
+) -> AsyncGenerator[list[ConsumerRecord]]:
     """Yields each partition's records in order, up to its present end.
 
     With `latest`, each partition gives only its equal share of that many, from its end.

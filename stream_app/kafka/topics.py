@@ -27,7 +27,7 @@ class Topics:
     dead_letters: str
 
     @classmethod
-    def of(cls, settings: Settings) -> "Topics":
+    def of(cls, settings: Settings) -> Topics:
         namespace = settings.namespace
         topics = cls(
             tuple(dict.fromkeys(settings.events_topics or [f"{namespace}.events"])),

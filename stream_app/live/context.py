@@ -1,7 +1,6 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar, TypeVarTuple
 
 from engine.serving.recommender import Recommender
 from stream_app.live import metrics
@@ -14,9 +13,6 @@ from stream_app.live.trending import BackgroundTrending
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores
-
-Result = TypeVar("Result")
-Arguments = TypeVarTuple("Arguments")
 
 _LOOKUPS = [
     metrics.LOOKUPS.labels(cache, result)
@@ -38,7 +34,7 @@ class Context:
         self.quality, self.activity = LiveQuality(), Activity()
         self._batch_thread = ThreadPoolExecutor(1, "batch")
 
-    async def between_batches(
+    async def between_batches[*Arguments, Result](
         self, function: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
         """Runs on the one thread that may touch the recommender and the histories.
@@ -47,7 +43,7 @@ class Context:
         """
         return await asyncio.wrap_future(self._batch_thread.submit(function, *arguments))
 
-    def wait_between_batches(
+    def wait_between_batches[*Arguments, Result](
         self, function: Callable[[*Arguments], Result], *arguments: *Arguments
     ) -> Result:
         """Is `between_batches` for a caller on another thread."""

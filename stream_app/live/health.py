@@ -5,7 +5,6 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
 
 import structlog
 import tenacity
@@ -15,7 +14,6 @@ from stream_app.process.failures import explain, failed_service, is_outage
 
 log = structlog.get_logger(__name__)
 
-Result = TypeVar("Result")
 STUCK_SECONDS = 180
 LOADING_SECONDS = 3600
 _REMINDER_SECONDS = 60
@@ -95,7 +93,9 @@ class Health:
                 seconds = round(time.monotonic() - outage.since)
                 log.info("outage ended", service=service, seconds=seconds)
 
-    async def patiently(self, part: str, attempt: Callable[[], Awaitable[Result]]) -> Result:
+    async def patiently[Result](
+        self, part: str, attempt: Callable[[], Awaitable[Result]]
+    ) -> Result:
         """Tries until it works, with pauses that grow with the outage. Our own faults raise."""
 
         def pause(state: tenacity.RetryCallState) -> float:

@@ -3,8 +3,8 @@
 import asyncio
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 
-from stream_app.ingest.chunks import chunks
 from stream_app.operations.tombstones import Published, publish_tombstones
 from stream_app.operations.waiting import wait_for_workers
 from stream_app.process.failures import explain, is_outage
@@ -24,7 +24,7 @@ class Forgotten:
 
 def forget(settings: Settings, stores: Stores, user_ids: Sequence[str]) -> Forgotten:
     result, uses_kafka, number = Forgotten(), bool(stores.tombstones.topics()), 0
-    for chunk in chunks(user_ids, _USERS_PER_TRANSACTION):
+    for chunk in batched(user_ids, _USERS_PER_TRANSACTION):
         number, deleted = stores.erasures.forget(chunk, tombstones_due=uses_kafka)
         result.events += deleted
     stores.database.scrub()

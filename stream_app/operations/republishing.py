@@ -17,7 +17,7 @@ from stream_app.store.stores import Stores
 
 _USERS_AT_ONCE = 256
 
-MakePage = Callable[[list[str]], list[Recommendation]]
+MakePage = Callable[[Sequence[str]], list[Recommendation]]
 
 
 @contextmanager
@@ -46,7 +46,7 @@ def current_lists(
         producer = runner.run(stack.enter_async_context(Publisher.open(settings)))
         publisher = ListPublisher(settings, stores, process_name(), producer, make_again)
 
-        def make_and_publish(user_ids: list[str]) -> list[Recommendation]:
+        def make_and_publish(user_ids: Sequence[str]) -> list[Recommendation]:
             revisions = stores.events.revisions(user_ids)
             recommendations, lists = make(user_ids), Lists(revisions)
             erased = stores.erasures.of([each for each in user_ids if not revisions[each]])

@@ -4,17 +4,16 @@ import asyncio
 from collections.abc import Collection, Coroutine, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any, TypeVar
+from typing import Any
 from weakref import WeakSet
 
 from stream_app.process.failures import OutageError
 
-Result = TypeVar("Result")
 _CANCEL_ROUNDS = 20
 _family: ContextVar[WeakSet[asyncio.Task[Any]] | None] = ContextVar("family", default=None)
 
 
-async def first_to_end(*jobs: Coroutine[Any, Any, Result]) -> Result:
+async def first_to_end[Result](*jobs: Coroutine[Any, Any, Result]) -> Result:
     """Runs the jobs until one ends, then stops the others. Returns or raises what that one did."""
     tasks = [asyncio.create_task(job, name=getattr(job, "__qualname__", None)) for job in jobs]
     try:

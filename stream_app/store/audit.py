@@ -22,7 +22,7 @@ class Entry(NamedTuple):
 def operator_name() -> str:
     try:
         user = getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
+    except KeyError, OSError:  # a container's user may have no name
         user = "operator"
     return f"{user}@{socket.gethostname()}"
 

@@ -43,7 +43,7 @@ class Database:
         self._uses: set[_Use] = set()
 
     @classmethod
-    def open(cls, settings: Settings, create: bool = False) -> "Database":
+    def open(cls, settings: Settings, create: bool = False) -> Database:
         """Creates a missing store only if asked to, and leaves an upgrade to the operator."""
         database = cls(settings)
         revision = database.revision()
@@ -150,7 +150,7 @@ def _url(settings: Settings) -> sa.URL:
     expected = "the database URL must be postgresql://USER:PASSWORD@HOST/NAME or sqlite:///FILE"
     try:
         url = sa.make_url(settings.database_url.get_secret_value())
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         raise StreamrecError(expected) from None
     if "@" in (url.host or ""):  # the rest of the password would appear in errors as the host
         raise StreamrecError("write an @ in the database URL's password as %40")

@@ -32,7 +32,7 @@ class Plan(msgspec.Struct, frozen=True):
     def versions(self) -> list[int]:
         return [each for each in (self.version, self.canary) if isinstance(each, int)]
 
-    def promoted(self, version: int) -> "Plan":
+    def promoted(self, version: int) -> Plan:
         earlier = [each for each in (self.version, *self.earlier) if each not in (None, version)]
         return replace(
             self._without_model_canary(),
@@ -41,7 +41,7 @@ class Plan(msgspec.Struct, frozen=True):
             pinned=self.pinned and version == self.version,
         )
 
-    def rolled_back(self) -> "Plan":
+    def rolled_back(self) -> Plan:
         """A second rollback goes further back, never forward to the version that was left."""
         plan = self._without_model_canary()
         if self.earlier:
@@ -50,13 +50,13 @@ class Plan(msgspec.Struct, frozen=True):
             raise StreamrecError("there is no earlier version to roll back to")
         return replace(plan, pinned=True)
 
-    def with_canary(self, arm: Arm, percent: float) -> "Plan":
+    def with_canary(self, arm: Arm, percent: float) -> Plan:
         if self.version is None:
             raise StreamrecError("a canary needs an active version beside it: promote one first")
         if arm == self.version:
             raise StreamrecError(f"version {arm} is the active one, so it cannot be the canary")
         return replace(self, canary=arm if percent else None, percent=percent)
 
-    def _without_model_canary(self) -> "Plan":
+    def _without_model_canary(self) -> Plan:
         """A holdout on trending outlives the versions that it is compared with."""
         return self if self.canary == "trending" else replace(self, canary=None, percent=0)

@@ -1,10 +1,8 @@
 """Where in Kafka an item's or a user's record came from, so that only a newer one replaces it."""
 
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
-
-Entity = TypeVar("Entity")
 
 
 class Position(msgspec.Struct, array_like=True, frozen=True, gc=False):
@@ -14,7 +12,7 @@ class Position(msgspec.Struct, array_like=True, frozen=True, gc=False):
     offset: int
     timestamp: int
 
-    def is_after(self, other: "Position | None") -> bool:
+    def is_after(self, other: Position | None) -> bool:
         """Offsets decide within a partition, and the records' times between partitions."""
         if other is None or self.topic != other.topic:
             return True
@@ -24,7 +22,7 @@ class Position(msgspec.Struct, array_like=True, frozen=True, gc=False):
         return self.offset > other.offset or may_be_recreated
 
 
-class Positioned(NamedTuple, Generic[Entity]):
+class Positioned[Entity](NamedTuple):
     record: Entity
     position: Position
 

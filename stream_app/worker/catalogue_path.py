@@ -16,7 +16,7 @@ from stream_app.kafka.records import Record, dead_letter_record, shorten_dead_le
 from stream_app.kafka.topics import Topics
 from stream_app.live import metrics
 from stream_app.live.context import Context
-from stream_app.store.positions import Entity, Position, Positioned
+from stream_app.store.positions import Position, Positioned
 
 
 class CataloguePath:
@@ -55,7 +55,7 @@ class CataloguePath:
             metrics.CATALOGUE.labels("users").inc(len(users))
         return bad_items + bad_users
 
-    def _decode(
+    def _decode[Entity](
         self,
         records: Sequence[ConsumerRecord],
         topic: str,

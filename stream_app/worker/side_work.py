@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 from tempfile import TemporaryDirectory
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import faust
 from faust.app.base import BootStrategy
@@ -18,7 +18,6 @@ from stream_app.live.health import Health
 from stream_app.process.tasks import first_to_end
 from stream_app.store.quality import Tallies, merged
 
-Value = TypeVar("Value")
 _WINDOW_SECONDS = 1.5
 _WINDOW_VALUES = 1000
 _MOST_WAITING = 3000
@@ -28,7 +27,7 @@ class _WithoutOwnClients(BootStrategy):
     enable_kafka = enable_web = False
 
 
-class Agent(Generic[Value]):
+class Agent[Value]:
     """Passes each window of the values that it is sent to a blocking function."""
 
     def __init__(
@@ -64,7 +63,7 @@ class SideWork:
 
     @classmethod
     @asynccontextmanager
-    async def running(cls, context: Context) -> AsyncIterator["SideWork"]:
+    async def running(cls, context: Context) -> AsyncIterator[SideWork]:
         with TemporaryDirectory() as folder:
             app = faust.App(context.settings.namespace, datadir=folder)
             app.boot_strategy = _WithoutOwnClients(app)

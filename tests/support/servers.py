@@ -78,8 +78,8 @@ def _java():
     if not shutil.which("java"):
         raise UnavailableError("Java is not installed")
     shown = subprocess.run(["java", "--version"], capture_output=True, text=True)
-    if shown.returncode or int(shown.stdout.split()[1].split(".")[0].split("-")[0]) < 17:
-        raise UnavailableError("Kafka needs Java 17 or later")
+    if shown.returncode or int(shown.stdout.split()[1].split(".")[0].split("-")[0]) < 25:
+        raise UnavailableError("the tests need Java 25 or later")
     return ["java", "-Xmx768m", "-XX:+UseSerialGC", "-cp", f"{kafka_jars()}/*"]
 
 

@@ -23,7 +23,7 @@ class Catalogue:
     durations_ms: Floats  # [items], 0 where unknown
 
     @classmethod
-    def of(cls, log: Log) -> "Catalogue":
+    def of(cls, log: Log) -> Catalogue:
         """Items are numbered by popularity, which lets a top-k scan skip nearly all later ones."""
         seen = (
             log.events.group_by("item_id")

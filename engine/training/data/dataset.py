@@ -34,7 +34,7 @@ class Dataset:
     arrivals: Ints  # its row in the log
 
     @classmethod
-    def of(cls, log: Log) -> "Dataset":
+    def of(cls, log: Log) -> Dataset:
         catalogue = Catalogue.of(log)
         vocabulary = catalogue.vocabulary
         indices = pl.DataFrame({"item_id": vocabulary.names.items}).with_row_index("item", offset=1)

@@ -31,7 +31,7 @@ def item_statistics(data: Dataset, examples: TaskExamples, before: float = np.in
         _logit(rates[:, :WATCH]),
         np.log(np.maximum(rates[:, WATCH], 1e-3)),
         shown / (shown + _PRIOR_WEIGHTS[0]),
-        np.log(0.1 + shown / max(shown.mean(), 1e-9)),
+        np.log(0.1 + shown / max(float(shown.mean()), 1e-9)),
         np.log(0.1 + taken / max(taken.mean(), 1e-9)),
         np.log1p(catalogue.durations_ms / 1000),
         _logit(by_content[:, : f.FAVOURITE]),

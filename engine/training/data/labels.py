@@ -31,7 +31,7 @@ class TaskExamples:
     def __len__(self) -> int:
         return len(self.users)
 
-    def take(self, chosen: Ints | Flags) -> "TaskExamples":
+    def take(self, chosen: Ints | Flags) -> TaskExamples:
         users, items, until, order = (
             each[chosen] for each in (self.users, self.items, self.until, self.order)
         )

@@ -21,7 +21,7 @@ class Schedule:
     worse_epochs: int = 0
 
     @classmethod
-    def of(cls, epochs: int) -> "Schedule":
+    def of(cls, epochs: int) -> Schedule:
         return cls(epochs, _FLAT * epochs)
 
     @property

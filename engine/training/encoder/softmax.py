@@ -26,7 +26,7 @@ class Columns:
     column_of: Ints  # for each item of the catalogue
     log_inclusion: Floats | None  # log of each one's chance to be here; None if all items are
 
-    def uncorrected(self) -> "Columns":
+    def uncorrected(self) -> Columns:
         return Columns(self.items, self.column_of, None)
 
 

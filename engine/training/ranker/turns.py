@@ -49,7 +49,7 @@ def _best_turn(
         doubt = 0 if sources[source] == "encoder" else _DOUBT
         for size in (size for size in _TURN_SIZES if depth + size <= is_fresh.shape[2]):
             turn = np.s_[source, depth : depth + size]
-            rate = (hits[turn].sum() - doubt) / max(1, places[turn].sum())
+            rate = (hits[turn].sum() - doubt) / max(1, int(places[turn].sum()))
             if rate > best_rate:
                 best, best_rate = (source, size), rate
     return best
