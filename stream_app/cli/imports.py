@@ -1,6 +1,5 @@
 """Loading files into the store."""
 
-import gc
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
 
     from stream_app.ingest.records import FileReader
     from stream_app.settings import Settings
-
-_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # rows make no cycles, and looking for them costs a tenth
 
 
 @with_settings(*STORE)
@@ -44,8 +41,6 @@ def import_files(
     )
     found = find_files(files)
     load = check_file if dry_run else partial(import_file, Stores(settings, create=True))
-    gc.freeze()
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     for file in found:
         with progress_bars() as progress:
             reader = FileReader(file, reading, partial(progress, f"Reading {file}"))

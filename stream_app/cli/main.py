@@ -1,3 +1,5 @@
+import atexit
+import gc
 import sys
 from importlib.metadata import version
 from io import TextIOWrapper
@@ -22,6 +24,8 @@ from stream_app.cli import (
     users,
 )
 from stream_app.cli.options import Command
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Real-time recommendations from Kafka events.",
@@ -98,6 +102,9 @@ _group(
 
 
 def main() -> None:
+    # Imports and rows make many objects and few cycles, and an exit need not look for any.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         sys.exit(app(standalone_mode=False))
