@@ -5,7 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from hypothesis import settings
+from hypothesis import Phase, settings
 
 import stream_app  # noqa: F401  It sets the environment that our libraries read on import.
 from stream_app.settings import Settings
@@ -19,7 +19,9 @@ from tests.support.trained import Trained
 # The tests' brokers live too briefly to repay the time of Java's optimising compiler.
 os.environ.setdefault("JDK_JAVA_OPTIONS", "-XX:TieredStopAtLevel=1")
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Shrinking one failure can take five minutes, which CI does not have.
+_PHASES = [Phase.explicit, Phase.generate] if os.environ.get("CI") else list(Phase)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, phases=_PHASES)
 settings.load_profile("seeded")
 
 
