@@ -70,6 +70,7 @@ LAYOUT = Layout(
         *("live.lately after latest", "live.after latest", "live.second after latest"),
         *("live.lately after previous", "live.after previous", "live.second after previous"),
         *("support.interactions", "support.untrained", "support.of current", "support.lately"),
+        *("shown.times", "shown.lately"),
     ),
 )
 

@@ -121,7 +121,7 @@ def _look_up(
         header = states.headers[slot]
         new_events = lengths[user] - header["absorbed"]
         is_intact = header["ticket"] == tickets[user] != 0 and first_blocks[slot] >= oldest_block
-        if is_intact and 0 <= new_events <= header["capacity"] - header["length"]:
+        if is_intact and 0 <= new_events <= header["capacity"] - header["absorbed"]:
             absorbed[user] = header["absorbed"]
         else:
             absorbed[user] = _MISSING

@@ -23,9 +23,13 @@ HEADER = np.dtype(
         ("ticket", np.int64),
         ("start", np.int64),  # of its tokens
         ("last_time", np.int64),  # of its last token
-        ("capacity", np.int32),  # in tokens
+        (
+            "capacity",
+            np.int32,
+        ),  # in events: tokens fill it from the start, impressions from the end
         ("length", np.int32),
         ("absorbed", np.int32),  # events, impressions included
+        ("impressions_before", np.int32),  # its last token
         ("filter_bytes", np.int32),
         ("counts", np.float32, (len(f.LAYOUT.counts),)),
         ("profile", np.int32, (f.MAX_ATTRIBUTES,)),
@@ -63,9 +67,9 @@ class States(NamedTuple):
         )
 
     @classmethod
-    def empty(cls, tokens: Ints, catalogue_size: int) -> States:
-        """Returns a pool of its own, with a user who has room for each number of tokens."""
-        blocks = blocks_for(tokens)
+    def empty(cls, events: Ints, catalogue_size: int) -> States:
+        """Returns a pool of its own, with a user who has room for each number of events."""
+        blocks = blocks_for(events)
         states = cls.pool(len(blocks), int(blocks.sum())).at(np.arange(len(blocks)))
         place(states, np.cumsum(blocks) - blocks, blocks, catalogue_size)
         return states
@@ -101,6 +105,12 @@ class States(NamedTuple):
     def tokens_of(self, user: int) -> Array:
         header = self.headers[self.slots[user]]
         return self.tokens[header["start"] :][: header["length"]]
+
+    def impressions_of(self, user: int) -> Array:
+        """Returns the latest first. Each has only its item and its minute."""
+        header = self.headers[self.slots[user]]
+        end = header["start"] + header["capacity"]
+        return self.tokens[end - (header["absorbed"] - header["length"]) : end]
 
 
 def blocks_for(tokens: Ints) -> Ints:
@@ -173,7 +183,8 @@ def place(states: States, starts: LongVector, blocks: LongVector, catalogue_size
             raise IndexError("a user's state would lie outside its pool")
         header = states.headers[states.slots[user]]
         header["start"], header["capacity"] = start, capacity
-        header["length"] = header["absorbed"] = header["last_time"] = 0
+        header["length"] = header["absorbed"] = header["impressions_before"] = 0
+        header["last_time"] = 0
         # A power of two, and no more than gives each item of the catalogue a bit.
         size = _BLOCK_FILTER_BYTES
         while 2 * size <= blocks[user] * _BLOCK_FILTER_BYTES and 8 * size < catalogue_size:

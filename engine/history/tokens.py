@@ -57,16 +57,20 @@ def absorb(
 
 @compiled
 def _absorb_event(header: np.void, state: State, item: int, event: np.void) -> None:
-    """`state` has the room for tokens, not only those so far."""
+    """`state` has all the room for events, not only the tokens so far."""
     counts, length, kind, time = header["counts"], header["length"], event["type"], event["time"]
     if kind > f.IMPRESSION:
         raise ValueError("an event of this type has no place in a history")
-    if kind != f.IMPRESSION and length >= len(state.tokens):
-        raise IndexError("a user's state has no room for another token")
+    if header["absorbed"] >= len(state.tokens):
+        raise IndexError("a user's state has no room for another event")
+    impressions = header["absorbed"] - length
     header["absorbed"] += 1
     counts[_COUNT_OF_TYPE[kind]] += 1
     if kind == f.IMPRESSION:
+        shown = state.tokens[len(state.tokens) - 1 - impressions]
+        shown["item"], shown["minute"] = item, time // 60_000
         return
+    header["impressions_before"] = impressions
     moves_on = length == 0 or item_of(state.tokens, length - 1) != item
     counts[_INTERACTIONS] += moves_on
     if counts[_IMPRESSIONS] and _SHOWN_COUNT_OF_TYPE[kind] != _NOT_COUNTED:
@@ -118,11 +122,12 @@ def _copy_latest(
 
 def copied(states: States, room: int, catalogue_size: int) -> States:
     """Returns copies in a pool of their own, each with room for so many more tokens."""
-    copies = States.empty(states.lengths + room, catalogue_size)
-    for name in ("last_time", "length", "absorbed", "counts", "profile"):
+    copies = States.empty(states.column("absorbed") + room, catalogue_size)
+    for name in ("last_time", "length", "absorbed", "impressions_before", "counts", "profile"):
         copies.headers[name] = states.column(name)
     for user in range(states.users):
         copies.tokens_of(user)[:] = states.tokens_of(user)
+        copies.impressions_of(user)[:] = states.impressions_of(user)
     _index_tokens(copies)
     return copies
 

@@ -5,7 +5,7 @@ import numpy as np
 from engine.arrays import Floats, Ints
 from engine.history.states import States
 from engine.rules.permits import Permits
-from engine.search import content, live, own_items, own_steps, support, transitions
+from engine.search import content, live, own_items, own_steps, shown, support, transitions
 from engine.search.live_counts import LiveCounts
 from engine.search.mixture import Source
 from engine.search.tables import SearchTables
@@ -52,6 +52,7 @@ class Sources:
         signals[..., content.COLUMNS] = self._content.describe(states, candidates)
         own_steps.describe(states, self._tally, candidates, signals)
         own_items.describe(states, candidates, signals)
+        shown.describe(states, self._tally, candidates, signals)
         if self.live_counts:
             live.describe(states, self.live_counts, self._tally, candidates, signals)
         support.describe(

@@ -83,6 +83,14 @@ class FreshPass:
         for item, event in zip(self.items, self.sequence, strict=True):
             if self.model.facts.exclude_seen or event.type == EventType.DISLIKE:
                 banned.add(item)
+        ignored = Counter()
+        for event in self.events:
+            is_shown = event.type == EventType.IMPRESSION
+            ignored[event.item_id] = ignored[event.item_id] + 1 if is_shown else 0
+        for event in self.events:
+            is_today = event.timestamp > self.events[-1].timestamp - 86_400_000
+            if is_today and ignored[event.item_id] >= 5:
+                banned.add(self.index.get(event.item_id, 0))
         scores = (self.table @ self.vector).tolist()
         return {item: score for item, score in enumerate(scores) if item not in banned}
 
@@ -128,6 +136,7 @@ class FreshPass:
         support = tables.support.tolist()
         summary += [support[candidate] / 3, 0.0, support[self.items[-1]] / 3]
         summary.append(float(tables.recent_support[candidate]) / 3)
+        summary += self._shown_signals(item_id)
         for place in reversed(range(max(0, len(self.items) - 4 * size), len(self.items))):
             is_new = all(self.item_ids[place] != self.item_ids[match[1]] for match in found)
             if len(found) < size and is_new:
@@ -137,6 +146,15 @@ class FreshPass:
             for item, place, relation, similarity in found
         ]
         return (*zip(*rows, *[(0, 0, 0.0)] * (size - len(rows)), strict=True), summary)
+
+    def _shown_signals(self, item_id):
+        last = max(n for n, event in enumerate(self.events) if event.type != EventType.IMPRESSION)
+        shown = [event for event in self.events[:last] if event.type == EventType.IMPRESSION]
+        minutes = [event.timestamp // 60_000 for event in shown[-512:] if event.item_id == item_id]
+        if not minutes:
+            return [0.0, 0.0]
+        minutes_ago = self.events[last].timestamp // 60_000 - minutes[-1]
+        return [math.log1p(len(minutes)), 1 / (1 + math.log1p(minutes_ago) / 4)]
 
     def _content_signals(self, candidate):
         tables = self.model.tables.search

@@ -1,17 +1,21 @@
 """Items that a user keeps ignoring."""
 
+import random
 from collections import Counter
 
+import numpy as np
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from engine.history.history import History
+from engine.log import EVENT_COLUMNS, Log
 from engine.rules.policy import Ask, Policy
 from engine.rules.resting import REST_MS, resting_items
 from schemas.event import Event, EventType
 from tests.engine.test_lists import EVERYTHING, ids, listener
-from tests.support.models import recommender_of
+from tests.support.models import bundle_of, recommender_of, small_config
 
 SHOWN_MS = 10**12 + 10**6
 
@@ -52,6 +56,30 @@ def test_resting_items_come_last_where_nothing_else_is_left(trained):
     for items, length in ((served.items, 10), (served.queue, 4)):
         assert (set(ids(items[:2])), len(set(ids(items)))) == (awake, length)
         assert {each.score for each in items[2:]} == {0}
+        assert all(0 <= each.next <= 1 for each in items)
+
+
+def test_the_ranker_learns_that_an_item_which_was_passed_over_is_not_wanted(tmp_path):
+    chance, items, rows = random.Random(0), [f"i{n}" for n in range(30)], []
+    for user in range(600):
+        shown = set()
+        for page in range(8):
+            time_ms, offered = 10**12 + page * 3_600_000 + user, chance.sample(items, 4)
+            rows += [(f"u{user}", each, EventType.IMPRESSION, time_ms) for each in offered]
+            if fresh := [each for each in offered if each not in shown]:
+                rows.append((f"u{user}", fresh[0], EventType.CLICK, time_ms + 1000))
+            shown.update(offered)
+    events = pl.DataFrame([(*row, None, None) for row in rows], EVENT_COLUMNS, orient="row")
+    log = Log(events.sort("timestamp", maintain_order=True))
+    recommender = recommender_of(bundle_of(log, small_config(training__max_epochs=1), tmp_path))
+
+    history = History("u")
+    show(history, items[:10], 1)
+    history.add(Event("u", items[-1], EventType.CLICK, SHOWN_MS + 1000))
+    (served,) = recommender.recommend([history], 29)
+    chances = {each.item_id: each.next for each in served.items}
+    passed_over, others = ([chances[each] for each in own] for own in (items[:10], items[10:-1]))
+    assert np.mean(passed_over) < 0.5 * np.mean(others)
 
 
 EVENTS = st.tuples(

@@ -63,12 +63,14 @@ def test_a_ring_of_any_size_gives_each_user_their_own_events(budget):
         batch = chance.sample(histories, chance.choice([1, 1, 2, 5, 20]))
         for history in batch:
             for _ in range(chance.choice([0, 1, 1, 1, 12]) * (len(history) < 150)):
-                history.add(Event("", f"i{chance.randrange(3000)}", EventType.CLICK, time))
+                kind = EventType.CLICK if time % 3 else EventType.IMPRESSION
+                history.add(Event("", f"i{chance.randrange(3000)}", kind, time))
         states = caches[chance.random() < 0.05].update(batch)
         for user, history in enumerate(batch):
-            assert np.array_equal(
-                states.tokens_of(user)["item"], VOCABULARY.items(history.item_ids)
-            )
+            items = VOCABULARY.items(history.item_ids)
+            is_shown = history.events()["type"] == f.IMPRESSION
+            assert np.array_equal(states.tokens_of(user)["item"], items[~is_shown])
+            assert np.array_equal(states.impressions_of(user)["item"][::-1], items[is_shown])
     assert (caches[0].hits > 0) == (budget > 0)
 
 

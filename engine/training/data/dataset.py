@@ -130,9 +130,7 @@ class Dataset:
 
     def empty_states(self, users: Ints) -> States:
         """Returns a state for each user, with room for all their events."""
-        return States.empty(
-            self.token_starts[users + 1] - self.token_starts[users], self.item_count
-        )
+        return States.empty(self.starts[users + 1] - self.starts[users], self.item_count)
 
     @cached_property
     def run_starts(self) -> Flags:
