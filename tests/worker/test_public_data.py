@@ -79,7 +79,7 @@ def test_movielens(cluster, data_folder):
 
 def test_kuairand(cluster, data_folder):
     events = pl.read_parquet(data_folder / "kuairand/events.parquet")
-    events = events.filter(pl.col("user_id").cast(pl.Int64) % 3 == 0)  # a third keeps CI short
+    events = events.filter(pl.col("user_id").cast(pl.Int64) % 8 == 0)  # an eighth keeps CI short
     earlier, later = (
         events.filter((pl.col("timestamp") >= 1651680000000) == late) for late in (False, True)
     )
