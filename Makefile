@@ -3,7 +3,7 @@ BIN := .venv/bin
 OLDEST := .venv/oldest
 PYTEST := pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo test test-oldest bench lint schemas docs constraints
+.PHONY: install demo test test-all test-oldest bench lint schemas docs constraints
 
 install: .venv/.dev .venv/.loops
 
@@ -11,9 +11,10 @@ demo: .venv/.run .venv/.loops
 	$(BIN)/streamrec demo
 
 # The tests start hundreds of processes, each of which would otherwise compile our source again.
-test: install
+test: SELECTED := -m "not slow"
+test test-all: install
 	$(BIN)/python -m compileall -q schemas engine stream_app
-	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST)
+	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) $(SELECTED)
 
 test-oldest: | $(BIN)/uv
 	$(BIN)/uv venv --clear --python $(BIN)/python $(OLDEST)

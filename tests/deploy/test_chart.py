@@ -112,6 +112,8 @@ def test_each_containers_command_and_environment_work(cluster, trained, tmp_path
         "basic",
         *(f"kafka.{name}={value}" for name, value in own.items()),
         "settings.trainer.preset=quick",
+        "settings.trainer.overrides.training.max_epochs=4",
+        "settings.trainer.overrides.ranker.max_epochs=1",
     )
     secrets = {"streamrec-database": cluster.settings["database_url"], "streamrec-api": "hush"}
     (toml,) = (each["data"]["streamrec.toml"] for each in manifests if "data" in each)

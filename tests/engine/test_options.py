@@ -43,15 +43,15 @@ from tests.support.site import PROGRAM
 
 BRIEF = {"training.max_epochs": 3, "ranker.max_epochs": 1, "model.window": 12, "model.block": 4}
 # Options that do not interact share a run, which keeps the suite short.
+USUAL = ["model.attention=full gsu.method=exact", "model.attention=sliding"]
 OPTIONS = [
-    "model.attention=full gsu.method=exact",
+    *USUAL,
     "model.attention=anchors model.anchors=3 gsu.method=lsh",
     "model.attention=block_sparse gsu.method=category",
     "model.attention=lsh model.feed_forward=relu",
     "model.attention=performer model.norm=rms",
     "model.positions=sinusoidal model.norm_position=post",
     "model.attention=performer model.positions=learned",
-    "model.attention=sliding",
     "model.feed_forward=experts model.norm_position=post training.checkpointing=true",
     "model.objective=masked training.max_epochs=8",
 ]
@@ -85,7 +85,10 @@ def test_no_later_token_changes_an_earlier_vector(options):
         )
 
 
-@pytest.mark.parametrize("options", OPTIONS)
+@pytest.mark.parametrize(
+    "options",
+    [each if each in USUAL else pytest.param(each, marks=pytest.mark.slow) for each in OPTIONS],
+)
 def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, options):
     log = Log(trained.log.events[:24_000], trained.log.items)
     model = train(log, config := configured(options), NOW_MS)
@@ -268,6 +271,7 @@ def launched(site, count, *arguments):
         del store
 
 
+@pytest.mark.slow
 def test_two_processes_learn_what_one_does(site, trained):
     stores = trained.install(site)
     flags = [
