@@ -20,6 +20,11 @@ SECOND_TOPIC = "more-events"
 RECOVERY_SECONDS = 30
 
 
+def _assert_killed(worker, seconds):
+    status = worker.process.wait(seconds)
+    assert status == -signal.SIGKILL, f"exit status {status} after {worker.log[-3000:]}"
+
+
 class Faults:
     def __init__(self, site, kafka, postgres, load, seed, outage_seconds):
         self.site, self._load, self._outage_seconds = site, load, outage_seconds
@@ -66,7 +71,7 @@ class Faults:
 
     def kill_between_steps(self, moment=None):
         worker = self._faulty(moment or next(self._moments))
-        assert worker.process.wait(120) == -signal.SIGKILL, worker.log[-3000:]
+        _assert_killed(worker, 120)
 
     def wake_publish_and_die(self):
         """A worker pauses with lists in hand, and is killed as soon as it has sent them."""
@@ -74,7 +79,7 @@ class Faults:
         faulty_worker.wait_until_paused(worker.process)
         time.sleep(SESSION_TIMEOUT_MS / 1000 + self._chance.uniform(*self._outage_seconds))
         worker.process.send_signal(signal.SIGCONT)
-        assert worker.process.wait(60) == -signal.SIGKILL, worker.log[-3000:]
+        _assert_killed(worker, 60)
 
     def add_partitions(self):
         topic = self.site.topic("events")
