@@ -27,7 +27,8 @@ from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
 from engine.simulator import Population, simulate
 from engine.training.progress import silent
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.cli.output import print_table
 from stream_app.report.tables import estimate_text, tables
 from stream_app.report.versions import training_lines

@@ -7,7 +7,7 @@ import polars as pl
 
 from engine.log import EVENT_COLUMNS, Log
 from schemas.catalogue import Item
-from schemas.event import EventType
+from schemas.event_types import EventType
 from stream_app.ingest.records import FileReader, ReadOptions
 
 FOLDER = Path(os.environ.get("STREAMREC_DATA_DIR", "../shared/data"))

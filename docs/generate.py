@@ -10,7 +10,8 @@ from pydantic import BaseModel
 
 from stream_app.cli.main import app
 from stream_app.settings import Settings
-from stream_app.settings.sections import MappingSettings
+from stream_app.settings.event_types import DeclaredType
+from stream_app.settings.mapping import MappingSettings
 
 FOLDER = Path(__file__).parent
 MARK = "<!-- The rest is written by `make docs`. -->\n"
@@ -31,12 +32,12 @@ def _shown(value: object) -> str:
 
 
 def _settings(section: type[BaseModel], title: str) -> Iterator[str]:
-    tables = {"mapping": MappingSettings} if section is Settings else {}
+    tables = {"types.NAME": DeclaredType, "mapping": MappingSettings} if section is Settings else {}
     yield from (f"\n## {title}\n", _row("setting", "default", "meaning"), "|---|---|---|")
     for name, field in section.model_fields.items():
         if isinstance(field.default, BaseModel):
             tables[name] = type(field.default)
-        elif name not in tables and name.removesuffix(
+        elif name not in (*tables, "types" if section is Settings else "") and name.removesuffix(
             "_file"
         ) not in section.model_fields.keys() - {name}:
             yield _row(f"`{name}`", _shown(field.default), field.description or "")

@@ -7,7 +7,7 @@ each model the columns that it knows, so a new declaration leaves older bundles 
 import msgspec
 import numpy as np
 
-from schemas.event import EventType
+from schemas.event_types import EventType
 
 UNKNOWN = 0  # the index of any item or attribute that the model was not trained on; also padding
 
@@ -18,8 +18,11 @@ DISLIKE = int(EventType.DISLIKE)
 IMPRESSION = int(EventType.IMPRESSION)
 
 # An event of a history, without its item.
-EVENT = np.dtype([("time", np.int64), ("watch_ms", np.int32), ("type", np.uint8)])
+EVENT = np.dtype(
+    [("time", np.int64), ("watch_ms", np.int32), ("amount", np.uint8), ("type", np.uint8)]
+)
 NOT_WATCHED = -1
+AMOUNT_LEVELS = 48
 
 
 class Layout(msgspec.Struct, frozen=True):

@@ -14,7 +14,7 @@ import polars as pl
 from engine.arrays import Flags, Floats, Ints
 from engine.log import EVENT_COLUMNS, Log
 from schemas.catalogue import Item, User
-from schemas.event import EventType
+from schemas.event_types import EventType
 
 _GENRES = "Jazz Folk Techno Soul Metal Ambient Reggae Opera Blues Punk Disco Country".split()
 _COUNTRIES = "BR DE IN JP NG US".split()

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import msgspec
 
-from schemas.catalogue import Attribute, ItemMessage, UserMessage
+from schemas.catalogue import Attribute, GivenItemAttribute, ItemMessage, UserMessage
 from schemas.dead_letter import DeadLetter
 from schemas.event import EventMessage
 from schemas.recommendation import Recommendation
@@ -23,6 +23,11 @@ def generate() -> dict[str, bytes]:
     }
     schemas = {name: msgspec.json.schema(message) for name, message in messages.items()}
     schemas["user"]["$defs"]["UserMessage"]["additionalProperties"] = msgspec.json.schema(Attribute)
+    nested = [{"type": "object"}, {"type": "array", "contains": {"type": ["object", "array"]}}]
+    schemas["item"]["$defs"]["ItemMessage"]["additionalProperties"] = {
+        "anyOf": [msgspec.json.schema(GivenItemAttribute), *nested],
+        "description": "An attribute. A field that holds objects or nested lists is ignored.",
+    }
     dialect = {"$schema": "https://json-schema.org/draft/2020-12/schema"}
     return {
         f"{name}.json": msgspec.json.format(msgspec.json.encode(dialect | schema)) + b"\n"

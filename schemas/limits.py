@@ -1,7 +1,12 @@
 MAX_RECORD_BYTES = 256 * 1024
 MAX_ID_CHARACTERS = 256
 MAX_TEXT_CHARACTERS = 1024
-MAX_LABELS = 256  # categories of an item, attributes of a user
+MAX_LONG_TEXT_CHARACTERS = 32_768  # an item's description, or one of its attributes
+MAX_LABELS = 256  # categories or attributes of an item, attributes of a user
+MAX_EMBEDDING_NUMBERS = 4096
+MAX_CONTEXT_FIELDS = 16
+MAX_DECLARED_TYPES = 32
+MAX_VALUE = 1e15
 MAX_DURATION_MS = 2**31 - 1
 MAX_FUTURE_MS = 24 * 3600 * 1000
 MAX_LIST_ITEMS = 1000

@@ -4,12 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from schemas.errors import InvalidRecordError
-from schemas.event import TYPE_NAMES, EventMessage
+from schemas.event_types import ONLY_BUILT_IN
 from schemas.fields import parse_duration, quoted
 
 SKIP = "skip"
 _IN_SECONDS = {"watch_seconds": "watch_ms", "duration_seconds": "duration_ms"}
-FIELDS = (*EventMessage.__struct_fields__, *_IN_SECONDS)
+FIELDS = (
+    *("user_id", "type", "item_id", "timestamp", "event_id", "watch_ms", "duration_ms"),
+    *_IN_SECONDS,
+)
 
 
 class SkippedError(Exception):
@@ -39,7 +42,9 @@ class EventMapping:
             for _, steps in own
             for length in range(1, len(steps))
         }
-        self._types = TYPE_NAMES | {name.casefold(): kind for name, kind in types.items()}
+        self._types = ONLY_BUILT_IN.spellings | {
+            name.casefold(): kind for name, kind in types.items()
+        }
         self._topic_types = topic_types
         self._min_watch_ms, self._short_play = min_watch_ms, short_play
 

@@ -13,7 +13,8 @@ from benchmarks.speed.scoring import microseconds, recommender_for
 from benchmarks.speed.traffic import Audience, latencies, partition_of, send
 from engine.history.history import History
 from engine.runtime.bundle import Bundle
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores

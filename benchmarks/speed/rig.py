@@ -19,7 +19,7 @@ from engine.log import Log
 from engine.runtime.bundle import MANIFEST, Bundle, read_manifest
 from engine.training.progress import silent
 from schemas.catalogue import User
-from schemas.event import EventType
+from schemas.event_types import EventType
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores

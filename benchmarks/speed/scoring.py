@@ -30,7 +30,8 @@ from engine.search.retrieval import Retrieval
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
 from schemas.catalogue import Item
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.live.recommenders import MEGABYTE, policy_of
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores

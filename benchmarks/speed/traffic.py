@@ -16,7 +16,8 @@ from confluent_kafka import OFFSET_END, Consumer, Producer, TopicPartition
 
 from benchmarks.speed.rig import cpu_seconds
 from engine.log import Log
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from tests.support.site import Site
 
 _QUIET_SECONDS = 1.5

@@ -18,7 +18,8 @@ from engine.training.data.item_statistics import item_means
 from engine.training.data.labels import WATCH, TaskExamples
 from engine.training.data.timeline import Timeline
 from engine.training.progress import Progress
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from schemas.recommendation import TASKS
 
 MAX_TARGETS = 50_000
@@ -146,7 +147,7 @@ def _extended(split: Split, history: History | None, user: int, until: int) -> H
         return split.history(user, until)
     data = split.data
     for event in range(data.starts[user] + len(history), until):
-        time, watch_ms, kind = data.events[event].tolist()
+        time, watch_ms, _, kind = data.events[event].tolist()
         item_id = data.catalogue.vocabulary.item_ids[data.items[event]]
         watched = None if watch_ms == f.NOT_WATCHED else watch_ms
         history.add(Event(history.user_id, item_id, EventType(kind), time, None, watched))

@@ -4,11 +4,12 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.arrays import Ints
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import POSITIVE_TYPES
 
 
 class Interactions(NamedTuple):
-    """Clicks, plays and favourites, which live counts and trending are made of."""
+    """Positive events, which live counts and trending are made of."""
 
     user_ids: Sequence[str]
     item_ids: Sequence[str]
@@ -16,7 +17,7 @@ class Interactions(NamedTuple):
 
     @classmethod
     def among(cls, events: Iterable[Event]) -> Interactions:
-        own = [event for event in events if event.type <= EventType.FAVOURITE]
+        own = [event for event in events if event.type in POSITIVE_TYPES]
         return cls(
             [event.user_id for event in own],
             [event.item_id for event in own],

@@ -9,7 +9,7 @@ from engine.arrays import IntCube, IntMatrix, Ints, IntVector, LongVector
 from engine.history import item_set
 from engine.history.states import Events, State, States, feature_of, item_of, state_of
 from engine.loops import compiled, loop
-from schemas.event import EventType
+from schemas.event_types import EventType
 
 _COUNT = {name: column for column, name in enumerate(f.LAYOUT.counts)}
 _NOT_COUNTED = -1

@@ -1,6 +1,6 @@
 """What the operator has decided about every list, and what a caller asks of one."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,6 +18,9 @@ class Blend:
     play: float = 0.2
     favourite: float = 0.05
     watch_ms: float = 0.0
+    cart: float = 0.05
+    purchase: float = 0.05
+    declared: Mapping[str, float] = field(default_factory=dict)
 
     def logs(self, scores: Floats, tasks: Sequence[str]) -> Floats:
         weights = [self.next, *(getattr(self, task) if task in tasks else 0 for task in TASKS)]

@@ -7,7 +7,7 @@ import numpy as np
 from engine.arrays import Array, Floats
 from engine.features import IMPRESSION
 from engine.history.history import History
-from schemas.event import EventType
+from schemas.event_types import EventType
 from schemas.recommendation import Reason, ScoredItem
 
 _REASONS = 3

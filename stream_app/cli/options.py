@@ -80,11 +80,13 @@ def read_options(
     encoding: str,
     date_order: Literal["dmy", "mdy"] | None,
 ) -> ReadOptions:
+    from schemas.event_types import ONLY_BUILT_IN
     from stream_app.ingest.records import ReadOptions
 
     mapping = settings.mapping.compiled() if settings and settings.mapping else None
     chosen = assignments(columns, "--column")
-    return ReadOptions(chosen, event_type, default_time_ms, encoding, date_order, mapping)
+    types = settings.event_types if settings else ONLY_BUILT_IN
+    return ReadOptions(chosen, event_type, default_time_ms, encoding, date_order, mapping, types)
 
 
 def given_ids(arguments: list[str] | None, file: Path | None, kind: str) -> list[str]:

@@ -35,7 +35,7 @@ def show(settings: Settings, user: str, as_json: options.AsJson = False) -> None
         (
             (
                 time_text(e.timestamp),
-                e.type.label,
+                e.label,
                 e.item_id,
                 titles.get(e.item_id),
                 e.watch_ms,

@@ -15,7 +15,8 @@ from engine.search.trending import Trending
 from engine.search.trending_sample import trending_sample
 from engine.serving.fallback import permitted
 from schemas.errors import StreamrecError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from schemas.recommendation import Recommendation
 from stream_app.demo.script import Move
 from stream_app.kafka.publisher import Publisher

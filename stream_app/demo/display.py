@@ -3,7 +3,7 @@ from collections.abc import Mapping
 import numpy as np
 from rich.console import Group, RenderableType
 
-from schemas.event import EventType
+from schemas.event_types import EventType
 from schemas.recommendation import TASKS, Recommendation
 from stream_app.cli.output import printable, table
 from stream_app.demo.audience import TOP, Results
@@ -13,7 +13,7 @@ _SHOWN_ITEMS = 5
 
 
 def user_panel(move: Move, latest: Recommendation, titles: Mapping[str, str]) -> RenderableType:
-    did = ", ".join(event.type.label for event in move if event.type is not EventType.IMPRESSION)
+    did = ", ".join(event.label for event in move if event.type is not EventType.IMPRESSION)
     item_id = move[-1].item_id
     rows = (
         (

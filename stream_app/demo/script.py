@@ -9,7 +9,8 @@ from itertools import zip_longest
 from engine.simulator import Population, simulate
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 
 Move = list[Event]
 """A user's step to another item, with the impressions before it and what they then did with it."""

@@ -3,7 +3,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import batched
 
-from schemas.event import Event, EventType
+from schemas.event import Event
 from schemas.fields import wall_clock_ms
 from stream_app.ingest.columns import Kind
 from stream_app.ingest.records import FileReader
@@ -13,19 +13,15 @@ from stream_app.store.stores import Stores
 _ROWS_PER_TRANSACTION = 20_000
 
 
-def _by_label(types: Counter[EventType]) -> Counter[str]:
-    return Counter({kind.label: count for kind, count in sorted(types.items())})
-
-
 def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
     """How many of each type were new. The database writes one chunk while the next is read."""
-    stored: Counter[EventType] = Counter()
+    stored: Counter[str] = Counter()
 
     def write(chunk: Sequence[Event]) -> None:
         # Those that are dated ahead will all count as now, so their order must be that of arrival.
         now_ms = wall_clock_ms()
         in_order = sorted(chunk, key=lambda event: max(event.timestamp, now_ms))
-        stored.update(event.type for event in store.append(in_order).stored)
+        stored.update(event.label for event in store.append(in_order).stored)
 
     with ThreadPoolExecutor(1) as writer:
         writing: Future[None] = writer.submit(write, [])
@@ -33,7 +29,7 @@ def store_events(store: EventStore, events: Iterable[Event]) -> Counter[str]:
             writing.result()
             writing = writer.submit(write, chunk)
         writing.result()
-    return _by_label(stored)
+    return stored
 
 
 def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
@@ -50,6 +46,6 @@ def import_file(stores: Stores, reader: FileReader, kind: Kind) -> Counter[str]:
 def check_file(reader: FileReader, kind: Kind) -> Counter[str]:
     """What is valid, without a store."""
     if kind == "events":
-        return _by_label(Counter(event.type for event in reader.events(refreshes=False)))
+        return Counter(event.label for event in reader.events(refreshes=False))
     records = reader.item_records() if kind == "items" else reader.users()
     return Counter({kind: sum(1 for _ in records)})

@@ -14,7 +14,8 @@ import msgspec
 
 from schemas.catalogue import Item, ItemRecord, User, merge_items, parse_item
 from schemas.errors import InvalidRecordError, StreamrecError
-from schemas.event import Event, EventMessage, EventType
+from schemas.event import Event, EventMessage
+from schemas.event_types import ONLY_BUILT_IN, EventType, EventTypes
 from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
 from schemas.mapping import EventMapping, SkippedError
 from stream_app.ingest.columns import Columns, Kind
@@ -44,6 +45,7 @@ class ReadOptions:
     encoding: str = "utf-8-sig"
     date_order: DateOrder | None = None
     mapping: EventMapping | None = None
+    types: EventTypes = ONLY_BUILT_IN
 
 
 class FileReader:
@@ -75,7 +77,7 @@ class FileReader:
             if options.default_time_ms is None and fields.get("timestamp") is None:
                 raise InvalidRecordError("no timestamp (see --in-order)")
             parsed = Event.from_message(
-                convert(fields, EventMessage), options.default_time_ms, now_ms
+                convert(fields, EventMessage), options.default_time_ms, now_ms, options.types
             )
             if parsed.type is EventType.REFRESH and not refreshes:
                 raise InvalidRecordError("a refresh is never stored, so it can only be sent")

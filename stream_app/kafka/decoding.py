@@ -22,7 +22,7 @@ class Decoder:
         registry = settings.schema_registry_url
         self._mapping = settings.mapping.compiled() if settings.mapping else None
         self._avro = AvroReader(registry.get_secret_value()) if registry else None
-        self._ignored = Counter[str]()
+        self._types, self._ignored = settings.event_types, Counter[str]()
 
     def event(self, topic: str, value: bytes | None, record_ms: int | None, now_ms: int) -> Event:
         if record_ms is not None and record_ms < 0:  # Kafka's way to say that there is no time
@@ -36,9 +36,11 @@ class Decoder:
                 ignored = [
                     name for name in fields.keys() - _EVENT_FIELDS if fields[name] is not None
                 ]
-            event = Event.from_message(convert(fields, EventMessage), record_ms, now_ms)
+            event = Event.from_message(
+                convert(fields, EventMessage), record_ms, now_ms, self._types
+            )
         else:
-            event = decode_event(value, record_ms, now_ms)
+            event = decode_event(value, record_ms, now_ms, self._types)
             ignored = _unknown_fields(value or b"")
         if ignored:
             self._ignored.update(map(quoted, ignored))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import msgspec
 
-from schemas.catalogue import ItemRecord, ItemUpdate
+from schemas.catalogue import ItemRecord
 from schemas.dead_letter import DeadLetter, Refused
 from schemas.recommendation import Recommendation
 
@@ -20,7 +20,7 @@ def record(key: str, message: object) -> Record:
 
 
 def item_record(item: ItemRecord) -> Record:
-    return record(item.item_id, item.to_message() if isinstance(item, ItemUpdate) else item)
+    return record(item.item_id, item.to_message())
 
 
 def list_record(recommendation: Recommendation) -> Record:

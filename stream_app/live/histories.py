@@ -1,10 +1,9 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 
-from engine.history.history import BYTES_PER_EVENT, History
-from engine.history.ignored import BYTES_PER_IMPRESSION
+from engine.history.history import History
 from schemas import limits
-from schemas.event import Event, EventType
+from schemas.event import Event
 from stream_app.store.erasure import digest
 from stream_app.store.events import EventStore
 
@@ -36,10 +35,9 @@ class HistoryCache:
                 self.drop([user_id])
         for event in stored:
             if (history := self.peek(event.user_id)) is not None:
+                self._spare_bytes += history.nbytes
                 history.add(event)
-                self._spare_bytes -= BYTES_PER_EVENT
-                if event.type is EventType.IMPRESSION:
-                    self._spare_bytes -= BYTES_PER_IMPRESSION
+                self._spare_bytes -= history.nbytes
 
     def get(self, user_ids: Sequence[str]) -> list[History]:
         missing = [user_id for user_id in user_ids if user_id not in self._histories]

@@ -1,6 +1,6 @@
 from prometheus_client import Counter, Gauge, Histogram
 
-from schemas.event import EventType
+from schemas.event_types import BUILT_IN, WITHOUT_ITEM
 
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 
@@ -34,7 +34,7 @@ LATENCY = Histogram(
 
 # A series that begins with its first increase has no rate for that increase.
 for counter, labels in (
-    (EVENTS, [kind.label for kind in EventType if kind is not EventType.REFRESH]),
+    (EVENTS, [kind.label for kind in BUILT_IN if kind not in WITHOUT_ITEM]),
     (LISTS, ["model", "profile", "trending"]),
     (FAILURES, ["database", "events", "catalogue"]),
     (JUDGED, ["active", "canary"]),

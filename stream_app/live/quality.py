@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from engine.history.history import History
 from engine.serving.canary import TRENDING
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import POSITIVE_TYPES
 from schemas.recommendation import Recommendation
 from stream_app.live import metrics
 from stream_app.store.plan import Plan
@@ -46,12 +47,12 @@ class LiveQuality:
             )
 
     def judge(self, stored: Iterable[Event], history_of: Callable[[str], History | None]) -> None:
-        """By the user's first click, play or favourite on another item."""
+        """By the user's first positive event on another item."""
         for event in stored:
             history = history_of(event.user_id)
             if history is None or (last := history.published) is None:
                 continue
-            moves_on = event.type <= EventType.FAVOURITE and event.item_id != last.current_item
+            moves_on = event.type in POSITIVE_TYPES and event.item_id != last.current_item
             if moves_on and event.timestamp >= last.timestamp:
                 counts = self._tallies[last.arm].counts[last.group]
                 counts[_JUDGED] += 1

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from engine.rules.catalogue import Change
-from engine.rules.policy import Ask, Blend, Policy
+from engine.rules.policy import Ask, Policy
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import BackendChoice
 from engine.search.live_counts import WARM_UP_EVENTS
@@ -22,7 +22,7 @@ MEGABYTE = 1 << 20
 
 def policy_of(settings: Settings) -> Policy:
     return Policy(
-        Blend(**settings.weights.model_dump()),
+        settings.weights.blend,
         settings.exclude_seen,
         settings.exclude_current,
         settings.diversity,

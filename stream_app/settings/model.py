@@ -1,19 +1,15 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, SecretStr
+from pydantic import Field, SecretStr, ValidationInfo, field_validator
 
 from engine.rules.policy import Policy
+from schemas.event_types import EventType, EventTypes
 from schemas.limits import MAX_LIST_ITEMS, MAX_QUEUE_ITEMS
+from stream_app.settings.event_types import DeclaredTypes, Retention, Weights
 from stream_app.settings.fields import LowerCase, Section, TopicName, TopicNames
-from stream_app.settings.sections import (
-    KafkaSettings,
-    MappingSettings,
-    RepublishSettings,
-    Retention,
-    TrainerSettings,
-    Weights,
-)
+from stream_app.settings.mapping import MappingSettings
+from stream_app.settings.sections import KafkaSettings, RepublishSettings, TrainerSettings
 
 
 class Settings(Section, frozen=True):
@@ -99,9 +95,29 @@ class Settings(Section, frozen=True):
     queue: int = Field(default=0, ge=0, le=MAX_QUEUE_ITEMS)
     """Add a play-next queue of so many items, up to 100."""
 
+    types: DeclaredTypes = {}
+    """Your own event types, each as a table `[types.NAME]`."""
     weights: Weights = Weights()
     kafka: KafkaSettings = KafkaSettings()
     mapping: MappingSettings | None = None
     retention: Retention = Retention()
     republish: RepublishSettings = RepublishSettings()
     trainer: TrainerSettings = TrainerSettings()
+
+    @property
+    def event_types(self) -> EventTypes:
+        return EventTypes({name: own.declaration for name, own in self.types.items()})
+
+    @field_validator("weights", "retention")
+    @classmethod
+    def _names_declared_types(
+        cls, section: Weights | Retention, info: ValidationInfo
+    ) -> Weights | Retention:
+        declared = info.data.get("types", {})
+        for name in section.model_extra or ():
+            if name not in declared:
+                raise ValueError(f"there is no such setting as {name}, and no [types.{name}]")
+            signal = declared[name].declaration.signal
+            if isinstance(section, Weights) and signal is not EventType.POSITIVE:
+                raise ValueError(f"{name} is not a positive type, so it has no score to weigh")
+        return section

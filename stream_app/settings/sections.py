@@ -5,35 +5,11 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from cronsim import CronSim, CronSimError
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, field_validator, model_validator
 
-from engine.rules.policy import Blend
-from schemas.errors import InvalidRecordError
-from schemas.event import parse_type
-from schemas.mapping import FIELDS, SKIP, EventMapping
-from stream_app.settings.fields import Duration, Extensions, LowerCase, Paths, Section, UpperCase
+from stream_app.settings.fields import Duration, Extensions, LowerCase, Section, UpperCase
 
-
-def _type_or_skip(name: str) -> str:
-    try:
-        return SKIP if name.lower() == SKIP else parse_type(name).label
-    except InvalidRecordError as error:
-        raise ValueError(str(error)) from None
-
-
-Weight = Annotated[float, Field(ge=0, le=4)]
-TypeName = Annotated[str, AfterValidator(_type_or_skip)]
 Mechanism = Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]
-
-
-class Weights(Section, frozen=True):
-    next: Weight = Blend.next
-    """`score` is the product of the scores, each raised to its weight."""
-    click: Weight = Blend.click
-    play: Weight = Blend.play
-    favourite: Weight = Blend.favourite
-    watch_ms: Weight = Blend.watch_ms
-    """Watch time counts in minutes."""
 
 
 class KafkaSettings(Section, frozen=True):
@@ -83,43 +59,6 @@ class KafkaSettings(Section, frozen=True):
         if self.sasl_mechanism and not self.token_file and not (self.username and self.password):
             raise ValueError(f"{self.sasl_mechanism} needs a username and a password")
         return self
-
-
-class MappingSettings(Section, frozen=True):
-    user_id: Paths = []
-    """Like each field below, a dotted path or a list of alternatives."""
-    item_id: Paths = []
-    type: Paths = []
-    """Where the event's name is."""
-    timestamp: Paths = []
-    event_id: Paths = []
-    watch_ms: Paths = []
-    duration_ms: Paths = []
-    watch_seconds: Paths = []
-    """In place of `watch_ms`."""
-    duration_seconds: Paths = []
-    """In place of `duration_ms`."""
-    types: dict[str, TypeName] = {}
-    """Each event name's type, or `skip`."""
-    topic_types: dict[str, TypeName] = {}
-    """A topic's name, and the type of all its records."""
-    min_watch_ms: int = Field(default=0, ge=0)
-    """A shorter play is not one."""
-    short_play: Literal["click", "skip"] = "click"
-    """What it is then: `click` or `skip`."""
-
-    def compiled(self) -> EventMapping:
-        paths = {name: getattr(self, name) for name in FIELDS}
-        return EventMapping(paths, self.types, self.topic_types, self.min_watch_ms, self.short_play)
-
-
-class Retention(Section, frozen=True):
-    impression: Duration | None = None
-    """How long events of a type are kept, as in `30d`. Without it, for good."""
-    click: Duration | None = None
-    play: Duration | None = None
-    favourite: Duration | None = None
-    dislike: Duration | None = None
 
 
 class RepublishSettings(Section, frozen=True):

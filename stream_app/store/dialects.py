@@ -16,6 +16,7 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.types import TypeEngine
 
 Fields = Mapping[str, TypeEngine[Any]]
+_Condition = sa.ColumnElement[bool]
 
 # A server that vanished without a word is given up within a minute.
 _TIMEOUTS = {
@@ -79,8 +80,14 @@ class Dialect(Protocol):
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         """Whether a column is one of the strings in `rows_parameter`."""
 
-    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
-        """All rows as a JSON array with an array, or null, for each column."""
+    def gather(
+        self, *columns: sa.ColumnElement[Any], only: _Condition | None = None
+    ) -> sa.ColumnElement[str]:
+        """Returns the rows as a JSON array with an array, or null, for each column."""
+
+
+def _filtered(aggregate: sa.Function[Any], only: _Condition | None) -> sa.ColumnElement[Any]:
+    return aggregate if only is None else aggregate.filter(only)
 
 
 def _drop_read_only_sessions(context: sa.engine.ExceptionContext) -> None:
@@ -141,8 +148,11 @@ class PostgreSql:
         strings = sa.select(sa.func.json_array_elements_text(self._parameter()))
         return column == sa.any_(sa.func.array(strings.scalar_subquery()))
 
-    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
-        return sa.cast(sa.func.json_build_array(*map(sa.func.json_agg, columns)), sa.Text)
+    def gather(
+        self, *columns: sa.ColumnElement[Any], only: _Condition | None = None
+    ) -> sa.ColumnElement[str]:
+        arrays = (_filtered(sa.func.json_agg(each), only) for each in columns)
+        return sa.cast(sa.func.json_build_array(*arrays), sa.Text)
 
     def _parameter(self) -> sa.ColumnElement[Any]:
         return sa.cast(sa.bindparam("rows", type_=sa.Text), sa.JSON)
@@ -201,8 +211,12 @@ class Sqlite:
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         return column.in_(sa.select(self._elements().c.value))
 
-    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
-        arrays = (sa.func.json_group_array(each, type_=sa.Text) for each in columns)
+    def gather(
+        self, *columns: sa.ColumnElement[Any], only: _Condition | None = None
+    ) -> sa.ColumnElement[str]:
+        arrays = (
+            _filtered(sa.func.json_group_array(each, type_=sa.Text), only) for each in columns
+        )
         return sa.func.printf(f"[{','.join(['%s'] * len(columns))}]", *arrays, type_=sa.Text)
 
     def _elements(self) -> sa.TableValuedAlias:

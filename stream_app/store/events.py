@@ -9,9 +9,11 @@ import sqlalchemy as sa
 
 from engine.history.interactions import Interactions
 from engine.search.trending_sample import ANY_TIME, WINDOW_EVENTS
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType, EventTypes
 from schemas.fields import wall_clock_ms
 from stream_app.store.database import Database
+from stream_app.store.details import NO_DETAILS, decode_details
 from stream_app.store.dialects import rows_parameter
 from stream_app.store.erasure import Erasures
 from stream_app.store.histories import HistoryReader
@@ -25,11 +27,31 @@ _INTERACTIONS = sa.select(
 ).where(IS_ENGAGEMENT)
 
 
+def _event(row: sa.Row[*tuple[Any, ...]]) -> Event:
+    details = decode_details(row.details) if row.details else NO_DETAILS
+    return Event(
+        row.user_id,
+        row.item_id,
+        EventType(row.type),
+        row.timestamp,
+        row.identity[1:] if row.identity.startswith(GIVEN_ID) else None,
+        row.watch_ms,
+        row.duration_ms,
+        details.name,
+        details.value,
+        details.context,
+        details.surface,
+        row.list_id,
+    )
+
+
 class EventStore:
-    def __init__(self, database: Database, erasures: Erasures, unchecked: UncheckedLists) -> None:
-        self._database = database
+    def __init__(
+        self, database: Database, erasures: Erasures, unchecked: UncheckedLists, types: EventTypes
+    ) -> None:
+        self._database, self.types = database, types
         self.append = EventWriter(database, erasures, unchecked).append
-        self.histories = HistoryReader(database).histories
+        self.histories = HistoryReader(database, types).histories
         wanted = database.dialect.among_rows(users.c.user_id)
         self._select_revisions = sa.select(users.c.user_id, users.c.revision).where(wanted)
 
@@ -48,18 +70,7 @@ class EventStore:
             rows = connection.execute(
                 query.order_by(events.c.timestamp.desc(), events.c.id.desc())
             ).all()
-        return [
-            Event(
-                user_id,
-                row.item_id,
-                EventType(row.type),
-                row.timestamp,
-                row.identity[1:] if row.identity.startswith(GIVEN_ID) else None,
-                row.watch_ms,
-                row.duration_ms,
-            )
-            for row in reversed(rows)
-        ]
+        return list(map(_event, reversed(rows)))
 
     def user_ids(self, after: str, limit: int) -> list[str]:
         query = sa.select(users.c.user_id).where(users.c.user_id > after).order_by(users.c.user_id)
@@ -100,7 +111,7 @@ class EventStore:
         return min(self.newest_timestamp(), wall_clock_ms())
 
     def recent_users(self, count: int, pages: int = 10**9) -> list[str]:
-        """By their last click, play or favourite, the latest first."""
+        """By their last positive event, the latest first."""
         moment = (events.c.timestamp, events.c.id)
         query = sa.select(events.c.user_id, *moment).where(IS_ENGAGEMENT)
         page = query = query.order_by(*map(sa.desc, moment)).limit(WINDOW_EVENTS)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass, field
 
-import msgspec
-
 from schemas.catalogue import Item, ItemRecord, ItemUpdate
 from stream_app.store.positions import Position
 
@@ -23,10 +21,9 @@ class StoredItem:
         newer = {name: own for name, own in self.updates.items() if not position.is_after(own)}
         if isinstance(record, ItemUpdate):
             changes = {name: value for name, value in record.fields.items() if name not in newer}
-            self.item = msgspec.structs.replace(self.item, **changes)
+            self.item = self.item.updated(changes)
             self.updates |= dict.fromkeys(changes, position)
             return bool(changes)
-        kept = {name: getattr(self.item, name) for name in newer}
-        self.item = msgspec.structs.replace(record, **kept)
+        self.item = record.updated({name: self.item.field(name) for name in newer})
         self.position, self.updates = position, newer
         return True

@@ -6,14 +6,18 @@ import polars as pl
 import sqlalchemy as sa
 
 from engine.arrays import Ints
-from engine.log import EVENT_COLUMNS, Log
+from engine.history.history import full_context
+from engine.log import DETAIL_COLUMNS, EVENT_COLUMNS, Log
 from engine.training.progress import Progress
+from schemas.event_types import EventTypes
 from schemas.fields import wall_clock_ms
+from stream_app.store.details import decode_details
+from stream_app.store.dialects import as_json
 from stream_app.store.stores import Stores
 from stream_app.store.tables import events
 
 _PAGE = 100_000
-_SCHEMA = pl.Schema({"id": pl.Int64} | dict(EVENT_COLUMNS))
+_SCHEMA = pl.Schema({"id": pl.Int64} | dict(EVENT_COLUMNS) | {"details": pl.String})
 _DAY_MS = 86_400_000
 
 
@@ -52,7 +56,25 @@ def read_capped_log(stores: Stores, progress: Progress, last: int, caps: Caps) -
         progress("Reading the store", min(1, (last - end + _PAGE) / last))
     kept = _within(kept, caps).sort("id")
     users = stores.catalogue.users(kept["user_id"].unique().sort().to_list())
-    return Log(kept.drop("id"), stores.catalogue.all_items(), users), kept["id"].to_numpy()
+    detailed = _with_detail_columns(kept.drop("id"), stores.events.types)
+    return Log(detailed, stores.catalogue.all_items(), users), kept["id"].to_numpy()
+
+
+def _with_detail_columns(stored: pl.DataFrame, types: EventTypes) -> pl.DataFrame:
+    """Also gives each event of a declared type the signal that it has by today's declaration."""
+    texts = stored["details"].drop_nulls().unique().to_list()
+    rows = []
+    for text, own in zip(texts, map(decode_details, texts), strict=True):
+        declaration, context = (
+            types.declared.get(own.name or ""),
+            full_context(own.context, own.surface),
+        )
+        signal = declaration.signal_of(own.value) if declaration else None
+        rows.append((text, signal, own.name, own.value, as_json(context) if context else None))
+    schema = pl.Schema({"details": pl.String(), "signal": EVENT_COLUMNS["type"], **DETAIL_COLUMNS})
+    details = pl.DataFrame(rows, schema, orient="row")
+    joined = stored.join(details, "details", how="left", maintain_order="left")
+    return joined.with_columns(type=pl.coalesce("signal", "type")).drop("details", "signal")
 
 
 def _within(kept: pl.DataFrame, caps: Caps) -> pl.DataFrame:

@@ -5,9 +5,10 @@ from collections.abc import Callable
 
 import sqlalchemy as sa
 
-from schemas.event import EventType, parse_type
+from schemas.event_types import SIGNALS, EventType
 from schemas.fields import wall_clock_ms
-from stream_app.settings.sections import Retention
+from stream_app.settings.event_types import Retention
+from stream_app.store.details import decode_details
 from stream_app.store.dialects import rows_parameter
 from stream_app.store.stores import Stores
 from stream_app.store.tables import counters, events, users
@@ -23,13 +24,20 @@ def claim_expiry(stores: Stores) -> bool:
     return bool(stores.database.write(due.values(expired_ms=now_ms)))
 
 
+def _is_of_type(label: str) -> sa.ColumnElement[bool]:
+    if label.upper() in EventType.__members__:
+        return events.c.type == EventType[label.upper()]
+    is_declared = events.c.type.in_(sorted(map(int, SIGNALS)))
+    return is_declared & events.c.details.startswith(f'{{"name":"{label}"', autoescape=True)
+
+
 def expire(
     stores: Stores, retention: Retention, go_on: Callable[[], bool] = lambda: True
 ) -> Counter[str]:
     """How many of each type went. An event without a time has no age, and stays."""
     database, now_ms, deleted = stores.database, wall_clock_ms(), Counter[str]()
     limits = [
-        (events.c.type == parse_type(name))
+        _is_of_type(name)
         & events.c.timestamp.between(1, now_ms - round(age.total_seconds() * 1000))
         for name, age in retention
         if age
@@ -49,7 +57,11 @@ def expire(
                 connection.execute(lock.with_for_update(), ids)  # in the order that all writers use
                 connection.execute(raised, ids)
                 delete = (
-                    events.delete().where(old, among(events.c.user_id)).returning(events.c.type)
+                    events.delete()
+                    .where(old, among(events.c.user_id))
+                    .returning(events.c.type, events.c.details)
                 )
-                deleted.update(EventType(kind).label for kind in connection.scalars(delete, ids))
+                for kind, details in connection.execute(delete, ids):
+                    name = decode_details(details).name if details else None
+                    deleted[name or EventType(kind).label] += 1
     return deleted

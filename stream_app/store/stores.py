@@ -39,7 +39,7 @@ class Stores:
         self.erasures = Erasures(self.database)
         self.tombstones = TombstoneLedger(self.database)
         self.unchecked = UncheckedLists(self.database)
-        self.events = EventStore(self.database, self.erasures, self.unchecked)
+        self.events = EventStore(self.database, self.erasures, self.unchecked, settings.event_types)
         self.skipped = NameCounts(self.database, skipped_names)
         self.ignored = NameCounts(self.database, ignored_fields)
         self.catalogue = CatalogueStore(self.database, self.erasures)

@@ -2,7 +2,7 @@
 
 import sqlalchemy as sa
 
-from schemas.event import EventType
+from schemas.event_types import POSITIVE_TYPES
 
 SCHEMA_REVISION = "0002"
 
@@ -11,7 +11,7 @@ _Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 
 # Literal, because a partial index serves only queries that repeat its condition.
-IS_ENGAGEMENT = sa.text(f"type <= {EventType.FAVOURITE:d}")
+IS_ENGAGEMENT = sa.text(f"type IN ({', '.join(f'{kind:d}' for kind in sorted(POSITIVE_TYPES))})")
 IS_PENDING = sa.text("pending IS NOT NULL")
 GIVEN_ID = "#"  # marks an identity that is the event's own id
 
@@ -38,6 +38,8 @@ events = sa.Table(
     sa.Column("user_id", _Id, nullable=False),
     sa.Column("item_id", _Id, nullable=False),
     sa.Column("identity", _Id, nullable=False),
+    sa.Column("details", sa.Text),  # JSON
+    sa.Column("list_id", _Id),
     sa.Index("events_identity", "user_id", "identity", unique=True),
     sa.Index(
         "events_engagement",

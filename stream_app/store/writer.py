@@ -7,8 +7,10 @@ from typing import NamedTuple
 import msgspec
 import sqlalchemy as sa
 
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import WITHOUT_ITEM, EventType
 from stream_app.store.database import Database
+from stream_app.store.details import encode_details
 from stream_app.store.dialects import fields_of, rows_parameter
 from stream_app.store.erasure import Erasures, Marker
 from stream_app.store.tables import GIVEN_ID, events, users
@@ -26,6 +28,8 @@ class _Row(msgspec.Struct, gc=False):
     watch_ms: int | None
     duration_ms: int | None
     dated_ms: int | None
+    details: str | None
+    list_id: str | None
 
 
 class _Raise(msgspec.Struct, gc=False):
@@ -123,7 +127,7 @@ class EventWriter:
         """Returns the events that were new."""
         rows, counted = [], {}
         for key, event in admitted.items():
-            if event.type is EventType.REFRESH:
+            if event.type in WITHOUT_ITEM:
                 continue
             dated_ms = None
             if event.arrived_ms or event.timestamp > now_ms:
@@ -140,6 +144,8 @@ class EventWriter:
                     event.watch_ms,
                     event.duration_ms,
                     dated_ms,
+                    encode_details(event),
+                    event.list_id,
                 )
             )
         with connection.execute(self._insert_events, rows_parameter(rows)) as inserted:

@@ -70,8 +70,6 @@ class ConsoleData:
         return {
             "recommendation": served,
             "attributes": profile[0].attributes if profile else {},
-            "events": [
-                (each.timestamp, each.type.label, each.item_id) for each in reversed(events)
-            ],
+            "events": [(each.timestamp, each.label, each.item_id) for each in reversed(events)],
             "titles": list(titles.items()),
         }

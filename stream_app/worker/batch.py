@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from aiokafka import ConsumerRecord
@@ -10,7 +11,8 @@ from aiokafka import ConsumerRecord
 from engine.history.interactions import Interactions
 from schemas import limits
 from schemas.errors import InvalidRecordError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder
@@ -124,5 +126,5 @@ def _count(events: Sequence[Event], stored: Sequence[Event]) -> None:
     if len(stored) < len(events):
         storable = sum(event.type is not EventType.REFRESH for event in events)
         metrics.REPEATS.inc(storable - len(stored))
-    for kind, count in Counter(event.type for event in stored).items():
-        metrics.EVENTS.labels(kind.label).inc(count)
+    for (kind, name), count in Counter(map(attrgetter("type", "name"), stored)).items():
+        metrics.EVENTS.labels(name or kind.label).inc(count)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from itertools import accumulate, groupby
 
-from schemas.event import EventType
+from schemas.event_types import EventType
 
 
 def minutes(event):

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 import torch
 
 from engine.model.graphs import RankGraph
-from schemas.event import EventType
+from schemas.event_types import EventType
 from tests.engine.own_past_reference import OwnPast
 
 

@@ -10,7 +10,7 @@ from engine.log import EVENT_COLUMNS, Log
 from engine.training.data.dataset import Dataset
 from engine.training.data.labels import task_examples
 from engine.training.encoder.windows import Spans, batches, random_windows
-from schemas.event import EventType
+from schemas.event_types import EventType
 
 MINUTE = 60_000
 WINDOW = 30 * MINUTE

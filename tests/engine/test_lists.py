@@ -15,7 +15,8 @@ from engine.search.trending import Trending
 from engine.serving.canary import Canary
 from engine.serving.recommender import Recommender
 from schemas.catalogue import Item, User
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from tests.support.models import histories_of, history_of, recommender_of
 
 EVERYTHING = Trending(["u"] * 300, [f"t{n}" for n in range(300)], np.arange(300))

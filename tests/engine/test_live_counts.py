@@ -11,7 +11,8 @@ from engine.search import live_counts as lc
 from engine.search.live_successors import NEXT, LiveSuccessors
 from engine.search.trending import Trending
 from engine.search.trending_sample import WINDOW_EVENTS, trending_sample
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 
 START, MINUTE, HOUR = 10**12, 60_000, 3_600_000
 

@@ -28,7 +28,8 @@ from engine.serving.model import ServedModel
 from engine.training.pipeline import train
 from engine.training.progress import silent
 from schemas.errors import StreamrecError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.trainer.training import exported
 from tests.engine.test_serving_equals_a_fresh_pass import Users
 from tests.support.models import (

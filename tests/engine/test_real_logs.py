@@ -19,7 +19,8 @@ from engine.training.data.dataset import Dataset
 from engine.training.data.selection import training_dataset
 from engine.training.ranker.turns import choose_turns
 from schemas.catalogue import Item
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.report.tables import headline
 from tests.support.models import NOW_MS, bundle_of, history_of, recommender_of, small_config
 from tests.support.news import News

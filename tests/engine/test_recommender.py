@@ -11,7 +11,8 @@ from engine.search.index import ItemIndex
 from engine.search.trending import Trending
 from engine.serving.recommender import Recommender
 from schemas.catalogue import Item
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from tests.support.models import histories_of, history_of, recommender_of
 
 TRENDING = Trending(list("abcabd"), ["t1", "t1", "t1", "t2", "t2", "t3"], np.zeros(6, np.int64))

@@ -13,7 +13,8 @@ from engine.history.history import History
 from engine.log import EVENT_COLUMNS, Log
 from engine.rules.policy import Ask, Policy
 from engine.rules.resting import REST_MS, resting_items
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from tests.engine.test_lists import EVERYTHING, ids, listener
 from tests.support.models import bundle_of, recommender_of, small_config
 

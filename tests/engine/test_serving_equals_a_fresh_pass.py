@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from tests.engine.reference import FreshPass
 from tests.support.models import history_of, recommender_of, with_sources
 

@@ -18,7 +18,8 @@ from engine.history.states import States, place
 from engine.history.tokens import absorb
 from engine.loops import loop
 from engine.vocabulary import Names, Vocabulary
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.live.recommenders import MEGABYTE
 from stream_app.settings import Settings
 

@@ -15,7 +15,7 @@ from engine.training.data.dataset import Dataset
 from engine.training.encoder.softmax import ColumnSampler, Softmax
 from engine.training.pipeline import train
 from schemas.errors import StreamrecError
-from schemas.event import EventType
+from schemas.event_types import EventType
 from tests.support.models import NOW_MS, histories_of, recommender_of, small_config
 
 

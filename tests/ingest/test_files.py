@@ -5,7 +5,8 @@ import pytest
 
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.ingest.importer import import_file, store_events
 from stream_app.ingest.records import FileReader, ReadOptions
 

@@ -15,7 +15,7 @@ from schemas.errors import StreamrecError
 from stream_app.ingest import records
 from stream_app.ingest.files import find_files
 from stream_app.ingest.records import FileReader, ReadOptions
-from stream_app.settings.sections import MappingSettings
+from stream_app.settings.mapping import MappingSettings
 from tests.ingest.test_files import EXPECTED, TEXT
 from tests.support.servers import free_port
 

@@ -11,7 +11,8 @@ from schemas import json_schemas
 from schemas.catalogue import Item, User
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
-from schemas.event import Event, EventType, decode_event
+from schemas.event import Event, decode_event
+from schemas.event_types import EventType
 from schemas.limits import DEAD_LETTER_PAYLOAD_BYTES
 from stream_app.kafka.decoding import Decoder
 from stream_app.settings import Settings

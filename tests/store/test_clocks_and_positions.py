@@ -6,7 +6,8 @@ from itertools import permutations
 import pytest
 
 from schemas.catalogue import Item, ItemUpdate, User
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from schemas.fields import wall_clock_ms
 from stream_app.ingest.importer import store_events
 from stream_app.store.positions import Position, Positioned

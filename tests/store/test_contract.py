@@ -13,7 +13,8 @@ from engine.search.trending import Trending
 from engine.training.progress import silent
 from schemas.catalogue import Item, User
 from schemas.errors import StreamrecError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.live.histories import HistoryCache
 from stream_app.settings import Settings
 from stream_app.store import log_reader, tables
@@ -85,7 +86,7 @@ def test_history_is_by_time_with_ties_by_arrival(stores):
     stores.events.append([click("a", "after the ties", 5), click("a", "first", 1, watch_ms=7)])
     (history,) = stores.events.histories(["a"])
     assert history.item_ids == ["first", *tied, "after the ties", "last"]
-    assert history.events()[0].tolist() == (1, 7, 0)
+    assert history.events()[["time", "watch_ms", "type"]][0].tolist() == (1, 7, 0)
     assert [event.item_id for event in stores.events.events_of("a")] == history.item_ids
 
 

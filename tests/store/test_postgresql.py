@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import sqlalchemy as sa
 
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from tests.support.servers import wait_until

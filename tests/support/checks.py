@@ -4,7 +4,7 @@ from collections import Counter
 
 from confluent_kafka import Consumer, TopicPartition
 
-from schemas.event import EventType
+from schemas.event_types import EventType
 from tests.support.servers import wait_until
 from tests.support.site import assert_same_list
 

@@ -6,7 +6,8 @@ from functools import cached_property
 import polars as pl
 
 from engine.log import EVENT_COLUMNS, Log
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 
 START_MS, HOUR_MS = 1_700_000_000_000, 3_600_000
 

@@ -12,7 +12,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from schemas.catalogue import Item, User
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from stream_app.operations.rollout import Rollout
 from tests.conftest import missing
 from tests.support.site import assert_same_list

@@ -15,7 +15,8 @@ from schemas import limits
 from schemas.catalogue import Item
 from schemas.dead_letter import DeadLetter
 from schemas.errors import InvalidRecordError
-from schemas.event import Event, EventType
+from schemas.event import Event
+from schemas.event_types import EventType
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder

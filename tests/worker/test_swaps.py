@@ -16,7 +16,7 @@ import pytest
 from engine.runtime.export import write_bundle
 from engine.runtime.tables import Tables
 from schemas.errors import StreamrecError
-from schemas.event import EventType
+from schemas.event_types import EventType
 from stream_app.live.recommenders import policy_of
 from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings

@@ -5,7 +5,7 @@ import json
 import pytest
 from confluent_kafka.admin import ConfigResource, NewTopic
 
-from schemas.event import EventType
+from schemas.event_types import EventType
 from tests.support.checks import assert_caught_up, committed, event, until_last_list
 from tests.support.models import write_events
 from tests.support.servers import wait_until

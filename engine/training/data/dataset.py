@@ -51,7 +51,7 @@ class Dataset:
         for user, user_id in enumerate(runs["value"]):
             if user_id in attributes:
                 profiles[user] = vocabulary.profile(attributes[user_id])
-        records = np.empty(len(events), f.EVENT)
+        records = np.zeros(len(events), f.EVENT)
         records["time"], records["type"] = events["timestamp"], events["type"]
         records["watch_ms"] = events["watch_ms"].fill_null(f.NOT_WATCHED)
         lengths = runs["len"].to_numpy().astype(np.int64)

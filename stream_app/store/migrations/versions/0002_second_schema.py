@@ -1,4 +1,4 @@
-"""Adds records' positions, events' own times, and what is owed to Kafka."""
+"""Adds records' positions, events' own times and details, and what is owed to Kafka."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -11,6 +11,9 @@ Id = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 def upgrade() -> None:
     op.add_column("events", sa.Column("dated_ms", sa.BigInteger))
+    op.add_column("events", sa.Column("details", sa.Text))
+    op.add_column("events", sa.Column("list_id", Id))
+    _index_new_positive_types()
     for table in ("users", "items", "forgotten"):
         op.add_column(table, sa.Column("position", sa.Text))
     op.add_column("items", sa.Column("updates", sa.Text))
@@ -41,6 +44,18 @@ def upgrade() -> None:
             sa.Column("records", sa.BigInteger, nullable=False),
             sa.Column("last_ms", sa.BigInteger, nullable=False),
         )
+
+
+def _index_new_positive_types() -> None:
+    is_positive = sa.text("type IN (0, 1, 2, 6, 7, 10)")
+    op.drop_index("events_engagement", "events")
+    op.create_index(
+        "events_engagement",
+        "events",
+        ["timestamp", "id"],
+        sqlite_where=is_positive,
+        postgresql_where=is_positive,
+    )
 
 
 def _separate_topics_from_groups() -> None:
