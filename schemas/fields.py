@@ -2,6 +2,7 @@
 
 import time
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated, Any
 
 import msgspec
@@ -48,6 +49,22 @@ def convert[Message](fields: dict[str, Any], message: type[Message]) -> Message:
         return msgspec.convert(fields, message)
     except msgspec.ValidationError as error:
         raise InvalidRecordError(str(error)) from None
+
+
+def unpacked(value: Any) -> Any:
+    """Returns the list or object that a text holds as JSON, or else the value itself."""
+    if type(value) is str and value.startswith(("[", "{")) and len(value) <= MAX_RECORD_BYTES:
+        inside = _parse_packed(value)
+        return value if inside is None else inside
+    return value
+
+
+@lru_cache(maxsize=16)  # several paths may lead into one text
+def _parse_packed(text: str) -> Any:
+    try:
+        return msgspec.json.decode(text)
+    except msgspec.DecodeError, RecursionError, UnicodeError:
+        return None
 
 
 def quoted(name: object) -> str:

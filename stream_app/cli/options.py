@@ -83,9 +83,9 @@ def read_options(
     from schemas.event_types import ONLY_BUILT_IN
     from stream_app.ingest.records import ReadOptions
 
-    mapping = settings.mapping.compiled() if settings and settings.mapping else None
     chosen = assignments(columns, "--column")
     types = settings.event_types if settings else ONLY_BUILT_IN
+    mapping = settings.mapping.compiled(types) if settings and settings.mapping else None
     return ReadOptions(chosen, event_type, default_time_ms, encoding, date_order, mapping, types)
 
 

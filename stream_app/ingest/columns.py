@@ -7,6 +7,7 @@ from dataclasses import field as default
 from typing import Literal
 
 from schemas.errors import StreamrecError
+from schemas.mapping.events import CONTEXT, DETAILS
 
 Kind = Literal["events", "items", "users", "pairs"]
 
@@ -22,6 +23,11 @@ _SPELLINGS: dict[Kind, dict[str, tuple[str, ...]]] = {
         "event_id": ("eventid",),
         "watch_ms": ("watchms",),
         "duration_ms": ("durationms",),
+        "value": ("value", "rating", "price"),
+        "context": ("context",),
+        "surface": ("surface",),
+        "list_id": ("listid",),
+        "previous_id": ("previousid",),
     },
     "items": {
         "item_id": (*_ITEM_ID, "id"),
@@ -31,6 +37,8 @@ _SPELLINGS: dict[Kind, dict[str, tuple[str, ...]]] = {
         "duration_ms": ("durationms",),
         "available": ("available",),
         "restrictions": ("restrictions",),
+        "description": ("description",),
+        "embedding": ("embedding",),
         "partial": ("partial",),
     },
     "users": {"user_id": (*_USER_ID, "id")},
@@ -50,14 +58,16 @@ class Columns:
 
     def __post_init__(self) -> None:
         fields = _SPELLINGS[self.kind]
-        if self.kind != "users" and (unknown := self.chosen.keys() - fields.keys()):
+        unknown = {name for name in self.chosen.keys() - fields if not name.startswith(CONTEXT)}
+        if self.kind in ("events", "pairs") and unknown:
             raise StreamrecError(
                 f"--column {min(unknown)}: the fields of {self.kind} are {', '.join(fields)}"
             )
 
     @property
     def required(self) -> tuple[str, ...]:
-        return tuple(name for name in ("user_id", "item_id") if name in _SPELLINGS[self.kind])
+        names = ("user_id",) if "previous_id" in self.chosen else ("user_id", "item_id")
+        return tuple(name for name in names if name in _SPELLINGS[self.kind])
 
     @property
     def numbered(self) -> dict[str, int]:
@@ -69,6 +79,8 @@ class Columns:
         if all(field in self.numbered for field in self.required):
             return any(names.intersection(_SPELLINGS[self.kind][field]) for field in self.required)
         named = [field for field in self.required if field not in self.numbered]
+        if self.kind == "events" and "previousid" in names:
+            named = [field for field in named if field != "item_id"]
         return all(
             names.intersection(self._spellings(field)) or self.mapped(field, cells)
             for field in named
@@ -87,11 +99,15 @@ class Columns:
         for field in dict.fromkeys([*self.chosen, *_SPELLINGS[self.kind]]):
             if field in places or self.mapped(field, names):
                 continue
+            if field in DETAILS and field not in self.chosen and self._is_foreign(names):
+                continue
             own_name, *others = self._spellings(field)
             free = [place for place in range(len(names)) if place not in places.values()]
             free = list(range(len(names))) if field in self.chosen else free
             found = [place for place in free if plain[place] == own_name]
             found = found or [place for place in free if plain[place] in others]
+            if field == "value":
+                found = sorted(found, key=lambda place: plain[place] == "price")[:1]
             if len(found) > 1:
                 both = " and ".join(repr(names[place]) for place in found)
                 raise StreamrecError(
@@ -105,11 +121,20 @@ class Columns:
                 for name, place in self.mapped(field, names).items()
                 if name not in self.chosen
             }
-        if self.kind == "users":
+        if self.kind == "events" and not self._is_foreign(names):
+            for place, name in enumerate(names):
+                if name.startswith(CONTEXT):
+                    places.setdefault(name, place)
+        if self.kind in ("items", "users"):
             for place, name in enumerate(names):
                 if place not in places.values() and name.strip():
                     places.setdefault(name.strip(), place)
         return places
+
+    def _is_foreign(self, names: Sequence[str]) -> bool:
+        return any(
+            self.mapped(name, names).keys() - {name} for name in ("user_id", "type", "item_id")
+        )
 
     def _spellings(self, field: str) -> tuple[str, ...]:
         return (

@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -12,16 +12,26 @@ from typing import Any
 
 import msgspec
 
-from schemas.catalogue import Item, ItemRecord, User, merge_items, parse_item
+from schemas.catalogue import (
+    STANDARD_ITEM_FIELDS,
+    Item,
+    ItemRecord,
+    User,
+    is_nested,
+    merge_items,
+    parse_item,
+)
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.event import Event, EventMessage
 from schemas.event_types import ONLY_BUILT_IN, EventType, EventTypes
-from schemas.fields import Id, convert, decode, parse_id, wall_clock_ms
+from schemas.fields import Id, convert, decode, parse_id, unpacked, wall_clock_ms
 from schemas.mapping import EventMapping, SkippedError
+from schemas.mapping.events import CONTEXT, DETAILS, gather_context, is_context
+from stream_app.ingest.cells import attribute_reader
 from stream_app.ingest.columns import Columns, Kind
 from stream_app.ingest.dates import DateOrder, DateReader
 from stream_app.ingest.files import File, one_file
-from stream_app.ingest.numbers import NumberReader
+from stream_app.ingest.numbers import NumberReader, unambiguous_number
 from stream_app.ingest.occurrences import Occurrences
 from stream_app.ingest.sources import Fields, Ignore, Row, Source, open_source
 from stream_app.ingest.tally import Tally
@@ -29,7 +39,7 @@ from stream_app.ingest.tally import Tally
 _NUMBERED_AT_ONCE = 20_000
 _NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
 _DURATIONS = ("watch_ms", "duration_ms")
-_NULLABLE = ("timestamp", "event_id", *_DURATIONS)
+_NULLABLE = ("timestamp", "event_id", "value", "surface", "list_id", "previous_id", *_DURATIONS)
 _TRUTHS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0"], False),
@@ -70,8 +80,13 @@ class FileReader:
         def event(fields: Fields, line: int) -> Event:
             if options.type:
                 fields["type"] = options.type
-            if options.mapping:
-                fields = options.mapping.interpret(fields)
+            if "context" in fields and not is_context(fields["context"]):
+                self.tally.ignore("context", fields.pop("context") is not None)
+            if type(value := fields.get("value")) is str:
+                fields["value"] = unambiguous_number(value)
+            fields = (
+                options.mapping.interpret(fields) if options.mapping else gather_context(fields)
+            )
             if type(timestamp := fields.get("timestamp")) is str:
                 fields["timestamp"] = dates.read(timestamp, line)
             if options.default_time_ms is None and fields.get("timestamp") is None:
@@ -91,7 +106,27 @@ class FileReader:
                 yield from chunk
 
     def item_records(self) -> Iterator[ItemRecord]:
-        return self._read("items", _item)
+        readers = self._attribute_readers()
+
+        def item(fields: Fields, _: int) -> ItemRecord:
+            for name in fields.keys() & readers.keys():
+                fields[name] = None if fields[name] in _NULLS else readers[name](fields[name])
+            for name in fields.keys() - STANDARD_ITEM_FIELDS:
+                if is_nested(fields[name]):
+                    self.tally.ignore(name)
+            return _item(fields)
+
+        return self._read("items", item)
+
+    def _attribute_readers(self) -> dict[str, Callable[[str], Any]]:
+        with self._open("items", lambda _column, _values: None) as source:
+            names = set(source.fields or ()) - STANDARD_ITEM_FIELDS if source.is_text else ()
+        return {
+            name: attribute_reader(
+                str(each) for each in self._values("items", [name]) if each and each not in _NULLS
+            )
+            for name in names
+        }
 
     def items(self) -> list[Item]:
         """Returns the catalogue that the file's records add up to."""
@@ -164,10 +199,15 @@ class FileReader:
     @contextmanager
     def _open(self, kind: Kind, ignore: Ignore) -> Iterator[Source]:
         mapping = self._options.mapping if kind == "events" else None
-        columns = Columns(kind, self._options.columns, mapping.paths if mapping else {})
+        paths = mapping.paths.by_field | {"each": mapping.paths.each} if mapping else {}
+        columns = Columns(kind, self._options.columns, paths)
         with open_source(self.file, columns, self._options.encoding, ignore) as source:
             if mapping:
-                source = replace(source, rows=_mapped(source.rows, mapping, ignore), fields=None)
+                chosen = [
+                    name for name in columns.chosen if name in DETAILS or name.startswith(CONTEXT)
+                ]
+                rows = _mapped(source.rows, mapping, chosen, ignore)
+                source = replace(source, rows=rows, fields=None)
             yield source
 
 
@@ -176,12 +216,20 @@ class _Pair(msgspec.Struct):
     item_id: Id
 
 
-def _mapped(rows: Iterator[Row], mapping: EventMapping, ignore: Ignore) -> Iterator[Row]:
+def _mapped(
+    rows: Iterator[Row], mapping: EventMapping, chosen: Collection[str], ignore: Ignore
+) -> Iterator[Row]:
     for line, row in rows:
         if isinstance(row, dict):
+            try:
+                found = mapping.find(row)
+            except InvalidRecordError as error:
+                yield line, error
+                continue
+            named = {name: row.pop(name) for name in list(row) if name in chosen}
             for path in mapping.unread(row):
                 ignore(path, 1)
-            yield line, mapping.find(row)
+            yield from ((line, fields | named) for fields in found)
         else:
             yield line, row
 
@@ -194,13 +242,13 @@ def _tidied(fields: Fields, numbers: NumberReader, line: int) -> Fields:
             elif name in _DURATIONS:
                 fields[name] = numbers.read(value, line)
     # Data frames save a column of integers as floats once it has a gap.
-    for name in ("user_id", "item_id", "event_id", "creator"):
+    for name in ("user_id", "item_id", "event_id", "previous_id", "list_id", "creator"):
         if type(value := fields.get(name)) is float and value.is_integer() and abs(value) < 2**53:
             fields[name] = int(value)
     return fields
 
 
-def _item(fields: Fields, _: int) -> ItemRecord:
+def _item(fields: Fields) -> ItemRecord:
     """A cell holds a list as `a|b`, `a, b` or JSON, and restrictions as JSON."""
     if isinstance(categories := fields.get("categories"), str):
         labels = (
@@ -209,6 +257,7 @@ def _item(fields: Fields, _: int) -> ItemRecord:
         fields["categories"] = [label.strip() for label in map(str, labels) if label.strip()]
     if isinstance(restrictions := fields.get("restrictions"), str):
         fields["restrictions"] = _json(restrictions)
+    fields["embedding"] = unpacked(fields.get("embedding"))
     for name in ("available", "partial"):
         if (value := fields.get(name)) is not None:
             fields[name] = _TRUTHS.get(str(value).lower(), value)

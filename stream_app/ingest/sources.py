@@ -35,6 +35,7 @@ class Source:
     rows: Iterator[Row]
     fields: Sequence[str] | None  # None where each row names its own
     done: Callable[[int], float]  # the share of the file that is read, at a row
+    is_text: bool = False  # whether every cell is
 
 
 @contextmanager
@@ -49,7 +50,7 @@ def open_source(file: File, columns: Columns, encoding: str, ignore: Ignore) -> 
             if suffix in (".jsonl", ".ndjson", ".json"):
                 yield Source(_json_lines(lines, columns, ignore), None, lambda _: done())
             else:
-                yield Source(*_delimited(lines, columns, ignore), lambda _: done())
+                yield Source(*_delimited(lines, columns, ignore), lambda _: done(), True)
         except UnicodeError as error:
             raise StreamrecError(
                 f"it is not {encoding.removesuffix('-sig')} text ({error}): "
@@ -72,6 +73,8 @@ def _bounded_lines(text: TextIO) -> Iterator[str]:
 def _located(columns: Columns, names: Sequence[str], width: int) -> dict[str, int]:
     places = columns.locate(names)
     for field in (*columns.required, *columns.chosen):
+        if field == "item_id" and "previous_id" in places and field not in columns.chosen:
+            continue
         if places.get(field, width) >= width and not columns.mapped(field, names):
             listed = ", ".join(names) or f"1 to {width}"
             raise StreamrecError(

@@ -51,5 +51,7 @@ class Tally:
         ] += 1
 
     def ignore(self, column: str, values: int = 1) -> None:
+        if not values:
+            return
         has_room = column in self.ignored or len(self.ignored) < _MAX_IGNORED
         self.ignored[column if has_room else _OTHERS] += values

@@ -72,7 +72,11 @@ def _obstacle(letter: DeadLetter, decoder: Decoder, topics: Topics) -> str | Non
         return "too long to have been kept whole"
     try:
         if letter.topic in topics.events:
-            decoder.event(letter.topic, letter.value, letter.timestamp, wall_clock_ms())
+            outcomes = decoder.events(letter.topic, letter.value, letter.timestamp, wall_clock_ms())
+            if any(isinstance(each, InvalidRecordError) for each in outcomes):
+                return "still invalid"
+            if all(isinstance(each, SkippedError) for each in outcomes):
+                return "skipped by the mapping"
         elif letter.topic in (topics.items, topics.users):
             (decoder.item if letter.topic == topics.items else decoder.user)(letter.value)
         else:

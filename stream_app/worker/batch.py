@@ -10,7 +10,6 @@ from aiokafka import ConsumerRecord
 
 from engine.history.interactions import Interactions
 from schemas import limits
-from schemas.errors import InvalidRecordError
 from schemas.event import Event
 from schemas.event_types import EventType
 from schemas.fields import wall_clock_ms
@@ -69,14 +68,15 @@ class BatchProcessor:
 
     def _decode(self, records: Iterable[ConsumerRecord]) -> tuple[list[Event], Refused]:
         events, refused = [], Refused([], Counter())
-        decode, now_ms = self._decoder.event, wall_clock_ms()
+        decode, now_ms = self._decoder.events, wall_clock_ms()
         for record in records:
-            try:
-                events.append(decode(record.topic, record.value, record.timestamp, now_ms))
-            except InvalidRecordError as cause:
-                refused.dead_letters.append(dead_letter_record(record, cause))
-            except SkippedError as name:
-                refused.skipped[str(name)] += 1
+            for outcome in decode(record.topic, record.value, record.timestamp, now_ms):
+                if isinstance(outcome, Event):
+                    events.append(outcome)
+                elif isinstance(outcome, SkippedError):
+                    refused.skipped[str(outcome)] += 1
+                else:
+                    refused.dead_letters.append(dead_letter_record(record, outcome))
         return events, refused
 
     def _owed_for_impressions(

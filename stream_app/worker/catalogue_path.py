@@ -26,6 +26,7 @@ class CataloguePath:
         self, context: Context, decoder: Decoder, publisher: Publisher, inputs: Mapping[str, Topic]
     ) -> None:
         self._store, self._decoder, self._publisher = context.stores.catalogue, decoder, publisher
+        self._ignored = context.stores.ignored
         self._topics, self._inputs = Topics.of(context.settings), inputs
 
     async def begin(self, records: list[ConsumerRecord]) -> None:
@@ -53,6 +54,8 @@ class CataloguePath:
         if users:
             self._store.apply_user_records(users)
             metrics.CATALOGUE.labels("users").inc(len(users))
+        if ignored := decoder.take_ignored_in_catalogue():
+            self._ignored.add(ignored)
         return bad_items + bad_users
 
     def _decode[Entity](

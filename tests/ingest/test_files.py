@@ -16,15 +16,6 @@ CLEAN = "user_id,item_id,type,timestamp\n007,a,click,{}\n8,b c,play,{}\n"
 TEXT = CLEAN.format(JAN_2, JAN_13)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def reader(content, name="file.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return FileReader(tmp_path / name, ReadOptions(**options))
-
-    return reader
-
-
 @pytest.mark.parametrize(
     "content",
     [
@@ -66,7 +57,7 @@ def test_json_lines_and_parquet_read_alike(read, tmp_path):
     assert list(read(frame.write_ndjson(), "file.jsonl").events()) == EXPECTED
 
 
-@pytest.mark.parametrize("header", ["", "user\titem\trating\twhen\n"])
+@pytest.mark.parametrize("header", ["", "user\titem\tstars\twhen\n"])
 def test_columns_by_number_with_or_without_a_header(read, header):
     columns = {"user_id": "1", "item_id": "2", "timestamp": "4"}
     reader = read(f"{header}007\ta\t5\t{JAN_2 // 1000}\n", "u.data", columns=columns, type="click")
@@ -191,7 +182,7 @@ def test_a_partial_row_keeps_the_fields_that_it_lacks(read, stores, name, conten
 
 def test_ignored_columns_are_named_with_their_numbers_of_values(read, tmp_path):
     frame = pl.DataFrame(
-        {"user": ["u", "v"], "item": ["a", "b"], "price": [9.5, None], "shop": ["x", "y"]}
+        {"user": ["u", "v"], "item": ["a", "b"], "tax": [9.5, None], "shop": ["x", "y"]}
     ).with_columns(type=pl.lit("click"), time=pl.lit("02/13/2026"), empty=pl.lit(None, pl.String))
     frame.write_parquet(tmp_path / "file.parquet")
     for reader in (
@@ -200,10 +191,10 @@ def test_ignored_columns_are_named_with_their_numbers_of_values(read, tmp_path):
         FileReader(tmp_path / "file.parquet", ReadOptions()),
     ):
         assert len(list(reader.events())) == 2
-        assert reader.tally.ignored == {"price": 1, "shop": 2}
+        assert reader.tally.ignored == {"tax": 1, "shop": 2}
 
 
 def test_ignored_keys_that_never_repeat_take_bounded_memory(read):
-    rows = (f'{{"item_id": "i", "key{n}": 1}}\n' for n in range(1000))
+    rows = (f'{{"item_id": "i", "key{n}": {{}}}}\n' for n in range(1000))
     (reader := read("".join(rows), "file.jsonl")).items()
     assert (len(reader.tally.ignored), reader.tally.ignored.total()) == (101, 1000)

@@ -151,6 +151,6 @@ def test_a_dead_letter_is_bounded_json_whatever_the_payload():
 def test_ignored_fields_are_counted_and_spoil_no_event():
     decoder, event = Decoder(Settings()), b'{"user_id": "u", "item_id": "i", "type": "click", %s}'
     for rest in (b'"price": 1, "a\\u0000": 1', b'"price": [2], "unset": null', b'"\xff": 1'):
-        assert decoder.event("t", event % rest, 5, 5).item_id == "i"
+        assert decoder.events("t", event % rest, 5, 5)[0].item_id == "i"
     assert decoder.take_ignored() == {"'price'": 2, "'a\\x00'": 1}
     assert not decoder.take_ignored()

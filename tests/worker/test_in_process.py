@@ -164,12 +164,11 @@ def test_the_mapping_gives_a_storable_event_a_skip_or_a_dead_letter(changes):
     (record,) = records(
         track("Video Content Completed", 1, userId="u", properties=properties) | changes
     )
-    try:
-        decoded = MAPPED.event("t", record.value, 5, NOW)
-    except InvalidRecordError as cause:
-        assert json.loads(dead_letter_record(record, cause)[1])["cause"]
-    except SkippedError as name:
-        assert str(name)
+    decoded = MAPPED.events("t", record.value, 5, NOW)[0]
+    if isinstance(decoded, InvalidRecordError):
+        assert json.loads(dead_letter_record(record, decoded)[1])["cause"]
+    elif isinstance(decoded, SkippedError):
+        assert str(decoded)
     else:
         texts = (decoded.user_id, decoded.item_id, decoded.event_id or "x")
         assert all(0 < len(each) <= 256 and "\0" not in each and each.encode() for each in texts)
@@ -198,10 +197,10 @@ MAPPED = Decoder(load_settings(SEGMENT))
 )
 def test_a_hostile_record_becomes_a_bounded_dead_letter_that_can_be_sent_again(value):
     (record,) = records(value)
-    with pytest.raises(InvalidRecordError) as refusal:
-        MAPPED.event("t", value, 5, NOW)
-    letter = DeadLetter.of(record, refusal.value)
-    assert len(dead_letter_record(record, refusal.value)[1]) < 200_000
+    (refusal,) = MAPPED.events("t", value, 5, NOW)
+    assert isinstance(refusal, InvalidRecordError)
+    letter = DeadLetter.of(record, refusal)
+    assert len(dead_letter_record(record, refusal)[1]) < 200_000
     assert letter.truncated or letter.value == value
 
 

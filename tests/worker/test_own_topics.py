@@ -50,7 +50,7 @@ def test_the_worker_and_import_read_segment_alike(cluster):
             1,
             userId="u",
             anonymousId="a",
-            properties={"product_id": 7, "price": 3},
+            properties={"product_id": 7, "brand": 3},
         ),
         track(
             "video content completed", 2, userId="u", properties={"asset_id": "v", "position": 45.5}
@@ -95,9 +95,9 @@ def test_the_worker_and_import_read_segment_alike(cluster):
     wait_until(lambda: len(cluster.sql("SELECT 1 FROM skipped_names")) == 2, "the counts")
     wait_until(lambda: cluster.sql("SELECT 1 FROM ignored_fields"), "the ignored fields")
     shown = cluster.attempt("status").stdout
-    assert "Ignored fields of events: 1 'properties.price'\n" in shown
+    assert "Ignored fields of events: 1 'properties.brand'\n" in shown
     assert "Dead letters: 1," in shown
-    assert "Skipped by the mapping: 1 'Coupon Applied', 1 'identify'" in shown
+    assert "Skipped by the mapping: 1 'Coupon Applied', 1 'identify' without two ids" in shown
 
     (cluster.folder / "export.jsonl.gz").write_bytes(
         gzip.compress("\n".join(map(json.dumps, calls)).encode())
@@ -105,7 +105,7 @@ def test_the_worker_and_import_read_segment_alike(cluster):
     done = cluster.attempt("import", "*.gz", "--config", config)
     assert "stored 0 events, 4 already there or forgotten, 1 rejected, 2 skipped" in done.stdout
     assert "skipped 1 'Coupon Applied', 1 'identify'" in done.stderr
-    assert "ignored the values of 'type' (6), 'properties.price' (1)\n" in done.stderr
+    assert "ignored the values of 'properties.brand' (1)\n" in done.stderr
 
 
 def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
