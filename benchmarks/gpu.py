@@ -77,7 +77,7 @@ class Model:
     def inputs(self, graph: str, size: Size) -> dict[str, np.ndarray]:
         specs = self.signatures.batch(graph, size)
         return {
-            name: random.uniform(0, f.TOKEN_TYPES, shape).astype(dtype)
+            name: random.uniform(0, len(f.LAYOUT.token_types), shape).astype(dtype)
             for name, (shape, dtype) in specs.items()
         }
 
@@ -94,8 +94,8 @@ class Model:
 
 
 def sequences(users: int, length: int) -> tuple[np.ndarray, np.ndarray]:
-    limits = (_ITEMS, *f.LAYOUT.token_features.values())
-    tokens = random.integers(0, limits, (users, length, f.TOKEN_COLUMNS), np.int32)
+    limits = (_ITEMS, *f.LAYOUT.token_limits)
+    tokens = random.integers(0, limits, (users, length, len(limits)), np.int32)
     return tokens, np.tile(np.arange(length, dtype=np.int32), (users, 1))
 
 

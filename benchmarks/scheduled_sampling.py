@@ -17,7 +17,7 @@ from benchmarks.streamed.protocols import Protocol, protocol
 from benchmarks.streamed.systems import InProcess
 from engine.config import configure
 from engine.history.history import History
-from engine.history.tokens import absorb, bar_latest, copied
+from engine.history.tokens import bar_latest, copied
 from engine.rules.policy import Ask
 from engine.serving.model import ServedModel
 from engine.serving.queue import usual_moves
@@ -40,14 +40,14 @@ def encoder_queues(model: ServedModel, histories: list[History]) -> list[list[st
     """Returns queues from the encoder alone, which is all that scheduled sampling trains."""
     states = copied(model.users(histories).states, LENGTH, len(model.vocabulary))
     permits, users = model.items.permits(histories, Ask(1)), np.arange(len(histories))
-    moves, chosen = usual_moves(states), []
+    (moves, token_types), chosen = usual_moves(states), []
     for _ in range(LENGTH):
         encoded = model.encode(states)
         bar_latest(states)
         chosen.append(model.search.propose("encoder", *encoded, permits, 1)[:, 0])
         events = moves.copy()
         events["time"] += states.column("last_time")
-        absorb(states, users, users + 1, chosen[-1], events)
+        model.coding.absorb(states, users, users + 1, chosen[-1], events, token_types)
     return model.items.numbers.item_ids[np.stack(chosen, 1)].tolist()
 
 

@@ -126,6 +126,10 @@ class LossWeights(Section, frozen=True):
     play: Weight = 1.0
     favourite: Weight = 1.0
     watch_ms: Weight = 0.3
+    other: Weight = 1.0  # of each further positive type
+
+    def of(self, task: str) -> float:
+        return float(getattr(self, task) if task in self.__struct_fields__ else self.other)
 
 
 class ScheduledSampling(Section, frozen=True):

@@ -1,13 +1,14 @@
 """The model's inputs, each declared once. Array shapes, columns and layers all follow from here.
 
 A bundle keeps the `Layout` that it was trained with. Serving computes today's layout and passes
-each model the columns that it knows, so a new declaration leaves older bundles working.
+each model the columns that it knows, so a new declaration leaves older bundles working. Token
+types, tasks and situations differ from model to model, since training takes them from the log.
 """
 
 import msgspec
 import numpy as np
 
-from schemas.event_types import EventType
+from schemas.event_types import NEGATIVE_TYPES, POSITIVE_TYPES, EventType
 
 UNKNOWN = 0  # the index of any item or attribute that the model was not trained on; also padding
 
@@ -16,6 +17,11 @@ PLAY = int(EventType.PLAY)
 FAVOURITE = int(EventType.FAVOURITE)
 DISLIKE = int(EventType.DISLIKE)
 IMPRESSION = int(EventType.IMPRESSION)
+CART = int(EventType.CART)
+PURCHASE = int(EventType.PURCHASE)
+# By an event's type.
+IS_POSITIVE = np.array([kind in POSITIVE_TYPES for kind in EventType])
+IS_NEGATIVE = np.array([kind in NEGATIVE_TYPES for kind in EventType])
 
 # An event of a history, without its item.
 EVENT = np.dtype(
@@ -23,6 +29,12 @@ EVENT = np.dtype(
 )
 NOT_WATCHED = -1
 AMOUNT_LEVELS = 48
+
+MAX_ATTRIBUTES = 16
+MAX_SITUATIONS = 10
+ITSELF, NEIGHBOUR, RECENT = range(RELATIONS := 3)
+EVENT_AGES, TIME_AGES = 12, 4
+_OTHER_ITEM_STATISTICS = 6
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -32,6 +44,31 @@ class Layout(msgspec.Struct, frozen=True):
     """A user's running counts, which the ranker reads."""
     signals: tuple[str, ...]
     """What the ranker is told of each candidate, named after the source that computes it."""
+    token_types: tuple[str, ...] = ("click", "play", "favourite", "dislike")
+    """The values of the feature `types`. These four come first, and a log may add others."""
+    tasks: tuple[str, ...] = ("click", "play", "favourite", "watch_ms")
+    """The heads. A log's other positive types come before the last."""
+    situations: tuple[str, ...] = ()
+    """The fields of the context, and the clocks. They follow a token's features and a profile."""
+    situation_values: int = 0
+
+    @property
+    def first_situation_column(self) -> int:
+        return 1 + len(self.token_features)
+
+    @property
+    def token_limits(self) -> tuple[int, ...]:
+        """How many values each of a token's columns has, after the item's."""
+        return *self.token_features.values(), *[1 + self.situation_values] * len(self.situations)
+
+    @property
+    def item_statistics(self) -> int:
+        return len(self.tasks) + _OTHER_ITEM_STATISTICS
+
+    @property
+    def context_shape(self) -> tuple[int, ...]:
+        """How the GSU describes an event that it found: relation, type, events ago and time ago."""
+        return RELATIONS, self.token_features["types"], EVENT_AGES, TIME_AGES
 
     def token_column(self, feature: str) -> int:
         """Returns a feature's column in the encoder's tokens, whose first is the item."""
@@ -46,13 +83,14 @@ class Layout(msgspec.Struct, frozen=True):
 
 
 LAYOUT = Layout(
-    token_features={"types": 4, "gaps": 32},
+    token_features={"types": 4, "gaps": 32, "amounts": AMOUNT_LEVELS},
     counts=(
         *("click", "play", "favourite", "dislike", "impression"),
         *("shown click", "shown play", "shown favourite"),  # since the user's first impression
         "interactions",  # moves from one item to another
         "watches",
         "log watch seconds",
+        *("cart", "purchase", "skip", "positive", "negative", "neutral"),
     ),
     signals=(
         *("gsu.repeats", "gsu.matches", "gsu.best", "gsu.total", "gsu.recent"),
@@ -67,7 +105,7 @@ LAYOUT = Layout(
         *("own items.taken", "own items.is current", "own items.events ago"),
         *("own items.minutes ago", "own items.lately", "own items.liked"),
         *("own items.gap before", "own items.gap after", "own items.span"),
-        *("own items.repeat rate", "own items.gap"),
+        *("own items.repeat rate", "own items.gap", "own items.in cart", "own items.bought"),
         *("live.minutes share", "live.hour share", "live.day share", "live.hour count"),
         *("live.minutes step share", "live.hour step share", "live.steps from latest"),
         *("live.lately after latest", "live.after latest", "live.second after latest"),
@@ -78,13 +116,5 @@ LAYOUT = Layout(
 )
 
 TOKEN_ITEM = 0
-TOKEN_TYPE, TOKEN_GAP = map(LAYOUT.token_column, ("types", "gaps"))
-TOKEN_COLUMNS = 1 + len(LAYOUT.token_features)
-TOKEN_TYPES, GAP_BUCKETS = LAYOUT.token_features["types"], LAYOUT.token_features["gaps"]
-
-MAX_ATTRIBUTES = 16
-ITEM_STATISTICS = 10
-
-# How the GSU describes an event that it found: relation x type x events ago x time ago.
-ITSELF, NEIGHBOUR, RECENT = range(3)
-CONTEXT_SHAPE = (3, TOKEN_TYPES, 12, 4)
+TOKEN_TYPE, TOKEN_GAP, TOKEN_AMOUNT = map(LAYOUT.token_column, ("types", "gaps", "amounts"))
+GAP_BUCKETS = LAYOUT.token_features["gaps"]

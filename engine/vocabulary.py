@@ -16,6 +16,7 @@ class Names(msgspec.Struct):
     items: list[str]
     labels: list[str]
     attributes: list[tuple[str, str]]
+    situations: list[tuple[str, str]] = []
 
     @property
     def category_labels(self) -> int:

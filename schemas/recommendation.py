@@ -1,10 +1,13 @@
-from typing import Literal
+from collections.abc import Iterable
+from functools import cache
+from typing import Literal, cast
 
 import msgspec
 
 ScoresGiven = Literal["impression", "interaction"]
 
-TASKS = ("click", "play", "favourite", "watch_ms")
+TASKS = ("click", "play", "favourite", "watch_ms", "cart", "purchase")  # the built-in ones
+_NOT_TASKS = frozenset({"user_id", "item_id", "score", "next", "reasons"})
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -17,7 +20,10 @@ class Reason(msgspec.Struct, gc=False):
 
 
 class ScoredItem(msgspec.Struct, omit_defaults=True, gc=False):
-    """`score` orders one list. A head that had no labels to learn from is left out."""
+    """`score` orders one list. A head that had no labels to learn from is left out.
+
+    A declared positive type has its score in a field of its own name.
+    """
 
     item_id: str
     score: float
@@ -26,6 +32,8 @@ class ScoredItem(msgspec.Struct, omit_defaults=True, gc=False):
     play: float | None = None
     favourite: float | None = None
     watch_ms: int | None = None
+    cart: float | None = None
+    purchase: float | None = None
     reasons: list[Reason] | None = None
 
 
@@ -51,3 +59,28 @@ class TaskScores(msgspec.Struct, omit_defaults=True, gc=False):
     play: float | None = None
     favourite: float | None = None
     watch_ms: int | None = None
+    cart: float | None = None
+    purchase: float | None = None
+
+
+@cache
+def with_declared_scores[Message: msgspec.Struct](
+    message: type[Message], names: tuple[str, ...]
+) -> type[Message]:
+    """Returns the message's type with one more field for each declared type."""
+    if not names:
+        return message
+    fields = [(name, float | None, None) for name in names]
+    extended = msgspec.defstruct(message.__name__, fields, bases=(message,))
+    return cast(type[Message], extended)
+
+
+def scored_tasks(messages: Iterable[ScoredItem | TaskScores]) -> list[str]:
+    """Returns the tasks that any of the messages has a score for."""
+    tasks = {
+        name: None
+        for message in messages
+        for name in message.__struct_fields__
+        if name not in _NOT_TASKS and getattr(message, name) is not None
+    }
+    return list(tasks)

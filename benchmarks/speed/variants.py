@@ -20,8 +20,8 @@ def reopened(bundle: Bundle, **overrides: object) -> TrainedModel:
     config, names = configure(bundle.manifest.config, overrides), bundle.vocabulary.names
     network = Network(
         ItemEmbedding(torch.from_numpy(bundle.tables.search.content), config.model.width),
-        new_encoder(config.model),
-        Ranker(config, len(names.attributes) + 1),
+        new_encoder(config.model, bundle.manifest.layout),
+        Ranker(config, len(names.attributes) + 1, bundle.manifest.layout),
     )
     own = network.state_dict()  # the distance terms of another window keep their first values
     fitting = {n: torch.from_numpy(w) for n, w in bundle.weights.items() if w.shape == own[n].shape}

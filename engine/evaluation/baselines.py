@@ -8,7 +8,6 @@ import numpy as np
 
 from engine.arrays import Ints
 from engine.evaluation.split import Split
-from engine.features import FAVOURITE
 from engine.history.history import History
 from engine.history.interactions import Interactions
 from engine.history.states import States
@@ -34,7 +33,7 @@ class TrendingBaseline:
         self._split, self._data = split, split.data
         self._exclude_seen, self._catalogue = exclude_seen, LiveCatalogue()
         data, is_live = split.data, split.name == "time"
-        engaged = np.flatnonzero((data.types <= FAVOURITE) & (is_live | ~split.is_test))
+        engaged = np.flatnonzero(data.is_positive & (is_live | ~split.is_test))
         self._engaged = engaged[np.argsort(data.order[engaged])]
         shares = np.arange(_REFRESHES) / _REFRESHES
         moments = np.quantile(data.order[split.targets], shares, method="lower")

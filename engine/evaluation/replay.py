@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import polars as pl
 
-from engine import features as f
 from engine.arrays import Ints
 from engine.evaluation.baselines import TrendingBaseline, counted_baselines
 from engine.evaluation.past_catalogue import PastCatalogue
@@ -18,9 +17,6 @@ from engine.training.data.item_statistics import item_means
 from engine.training.data.labels import WATCH, TaskExamples
 from engine.training.data.timeline import Timeline
 from engine.training.progress import Progress
-from schemas.event import Event
-from schemas.event_types import EventType
-from schemas.recommendation import TASKS
 
 MAX_TARGETS = 50_000
 _MAX_TASK_EXAMPLES = 200_000
@@ -82,14 +78,15 @@ def task_predictions(
     examples = examples.take(_some_users(examples.users, _MAX_TASK_EXAMPLES))
 
     scores = np.empty(examples.labels.shape)
-    trained_on = np.flatnonzero((data.types <= f.FAVOURITE) & ~split.is_test)
+    trained_on = np.flatnonzero(data.is_positive & ~split.is_test)
     latest = trained_on[np.argsort(data.order[trained_on])[-WARM_UP_EVENTS:]]
     recommender.count(split.interactions(latest))
     for rows in _by_user(examples.users):
         user = examples.users[rows[0]]
         item_ids = data.catalogue.vocabulary.item_ids[examples.items[rows]].tolist()
         scored = recommender.score(split.history(user, split.cuts[user]), item_ids)
-        scores[rows] = np.array([[getattr(each, task) for task in TASKS] for each in scored], float)
+        values = [[getattr(each, task, None) for task in examples.columns] for each in scored]
+        scores[rows] = np.array(values, float)
         progress("Evaluating the task heads", (rows[-1] + 1) / len(examples))
     scores[:, WATCH] /= 1000
     baseline = means[examples.items]
@@ -105,7 +102,7 @@ def task_predictions(
         )
         .filter(known[:, column])
         .with_columns(system=pl.lit(system), task=pl.lit(task))
-        for column, task in enumerate(TASKS)
+        for column, task in enumerate(examples.columns)
         for system, predicted in (("model", scores), ("item's mean", baseline))
         # Without impressions the negatives are drawn by popularity, which no item's mean can beat.
         if system == "model" or (task, examples.given) != ("click", "interaction")
@@ -145,12 +142,8 @@ def moments(
 def _extended(split: Split, history: History | None, user: int, until: int) -> History:
     if history is None:
         return split.history(user, until)
-    data = split.data
-    for event in range(data.starts[user] + len(history), until):
-        time, watch_ms, _, kind = data.events[event].tolist()
-        item_id = data.catalogue.vocabulary.item_ids[data.items[event]]
-        watched = None if watch_ms == f.NOT_WATCHED else watch_ms
-        history.add(Event(history.user_id, item_id, EventType(kind), time, None, watched))
+    for event in range(split.data.starts[user] + len(history), until):
+        history.add(split.event(event))
     return history
 
 

@@ -3,14 +3,16 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import polars as pl
 
-from engine.arrays import Flags, Ints
+from engine.arrays import Array, Flags, Ints
 from engine.history.history import History
 from engine.history.interactions import Interactions
-from engine.log import Log
+from engine.log import DETAIL_COLUMNS, EVENT_COLUMNS, Log, event_of
 from engine.training.data.dataset import Dataset
 from engine.training.data.fairness import OF_EVENTS, fair_rows
 from schemas.errors import StreamrecError
+from schemas.event import Event
 
 
 @dataclass(frozen=True)
@@ -77,13 +79,30 @@ class Split:
         data, user_id = self.data, self.data.user_ids[user]
         own = slice(data.starts[user], until_event)
         item_ids = data.catalogue.vocabulary.item_ids[data.items[own]]
-        return History(user_id, item_ids, data.events[own], self._attributes.get(user_id))
+        names = None if self._type_names is None else self._type_names[data.kind_of[own]].tolist()
+        latest = np.searchsorted(data.token_events, until_event) - 1
+        has_tokens = latest >= data.token_starts[user]
+        context = data.contexts[data.context_of[data.token_events[latest]]] if has_tokens else None
+        attributes = self._attributes.get(user_id)
+        return History(user_id, item_ids, data.events[own], attributes, 0, 0, names, context)
+
+    def event(self, event: int) -> Event:
+        return event_of(self._rows.row(self.data.arrivals[event]))
 
     def interactions(self, events: Ints) -> Interactions:
         data = self.data
         user_ids = list(map(data.user_ids.__getitem__, data.users[events].tolist()))
         item_ids = data.catalogue.vocabulary.item_ids[data.items[events]].tolist()
         return Interactions(user_ids, item_ids, data.times[events])
+
+    @cached_property
+    def _rows(self) -> pl.DataFrame:
+        return self.log.events.select(*EVENT_COLUMNS, *DETAIL_COLUMNS).rechunk()
+
+    @cached_property
+    def _type_names(self) -> Array | None:
+        names = [name for _, name in self.data.kinds]
+        return np.array(names, object) if any(names) else None
 
     @cached_property
     def _attributes(self) -> dict[str, dict[str, str]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from engine.arrays import Array, Ints
-from engine.features import DISLIKE, EVENT, IMPRESSION, NOT_WATCHED
+from engine.features import DISLIKE, EVENT, IMPRESSION, NOT_WATCHED, PURCHASE
 from engine.history.amounts import amount_level
 from engine.history.ignored import BYTES_PER_IMPRESSION, IgnoredItems
 from schemas.event import Event
@@ -143,6 +143,9 @@ class History:
 
     def disliked_items(self) -> set[str]:
         return self._items_at(np.flatnonzero(self.events()["type"] == DISLIKE))
+
+    def bought_items(self) -> set[str]:
+        return self._items_at(np.flatnonzero(self.events()["type"] == PURCHASE))
 
     def _latest_token(self) -> int | None:
         for event in reversed(range(len(self.item_ids))):

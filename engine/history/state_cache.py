@@ -13,8 +13,9 @@ from engine import features as f
 from engine.arrays import Flags, Ints, LongVector
 from engine.history.history import History
 from engine.history.item_numbers import ItemNumbers
+from engine.history.situations import Situations
 from engine.history.states import BLOCK_BYTES, HEADER, States, blocks_for, place
-from engine.history.tokens import absorb
+from engine.history.token_coding import TokenCoding
 from engine.loops import loop
 
 _HEADERS_SHARE = 0.05  # of the budget
@@ -23,8 +24,11 @@ _FIRST_TICKETS = count(1 << 44, 1 << 44)  # so that no cache takes another's tic
 
 
 class StateCache:
-    def __init__(self, numbers: ItemNumbers, budget_bytes: int) -> None:
+    def __init__(
+        self, numbers: ItemNumbers, budget_bytes: int, coding: TokenCoding, situations: Situations
+    ) -> None:
         self._numbers, self._vocabulary = numbers, numbers.vocabulary
+        self._coding, self._situations = coding, situations
         self._slots = 1 + int(_HEADERS_SHARE * budget_bytes) // HEADER.itemsize
         self._blocks = int((1 - _HEADERS_SHARE) * budget_bytes) // BLOCK_BYTES
         self._pool = States.pool(self._slots, self._blocks)
@@ -46,15 +50,24 @@ class StateCache:
         else:
             self.hits += len(histories)
 
-        item_ids, packed, size = list[str](), bytearray(), f.EVENT.itemsize
-        for history, known in zip(histories, absorbed.tolist(), strict=True):
-            item_ids += history.item_ids[known:]
-            packed += history.packed[size * known :]
-        new = lengths - absorbed
-        ends = np.cumsum(new)
-        items = self._numbers.assign(item_ids)
-        absorb(states, ends - new, ends, items, np.frombuffer(packed, f.EVENT))
+        self._absorb_new_events(histories, states, lengths - absorbed)
+        if fields := len(self._situations.fields):
+            rows = self._situations.of_contexts([history.context for history in histories])
+            rows = self._situations.with_times(rows, states.column("last_time"))
+            states.headers["situation"][states.slots, :fields] = rows
         return states
+
+    def _absorb_new_events(self, histories: Sequence[History], states: States, new: Ints) -> None:
+        item_ids, names, packed = list[str](), list[str | None](), bytearray()
+        for history, unread in zip(histories, new.tolist(), strict=True):
+            known = len(history.item_ids) - unread
+            if history.names:
+                names += [None] * (len(item_ids) - len(names)) + history.names[known:]
+            item_ids += history.item_ids[known:]
+            packed += history.packed[f.EVENT.itemsize * known :]
+        ends, events = np.cumsum(new), np.frombuffer(packed, f.EVENT)
+        items, types = self._numbers.assign(item_ids), self._coding.token_types(events, names)
+        self._coding.absorb(states, ends - new, ends, items, events, types)
 
     def _admit(
         self, histories: Sequence[History], found: States, lengths: Ints, absorbed: Ints

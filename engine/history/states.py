@@ -8,13 +8,19 @@ from engine import features as f
 from engine.arrays import Array, ByteVector, Exactly, Floats, Ints, IntVector, LongVector
 from engine.loops import compiled, loop
 
+# A token's marks. The first three hold for its item, and pass on to that item's later tokens.
+BARRED = 1  # it may never be listed again
+BOUGHT = 2
+IN_CART = 4
+REJECTED = 8  # this token is negative, or a negative one has taken it back
+
 TOKEN = np.dtype(
     [
         ("item", np.int32),  # as `ItemNumbers` has it
         ("minute", np.int32),
         ("repeats", np.uint16),  # how often the user has moved to the item so far
         ("earlier", np.uint16),  # how many tokens before this one had the item last, or 0
-        ("is_barred", np.bool_),  # whether they have disliked it
+        ("marks", np.uint8),
         ("features", np.uint8, (len(f.LAYOUT.token_features),)),
     ]
 )
@@ -23,16 +29,16 @@ HEADER = np.dtype(
         ("ticket", np.int64),
         ("start", np.int64),  # of its tokens
         ("last_time", np.int64),  # of its last token
-        (
-            "capacity",
-            np.int32,
-        ),  # in events: tokens fill it from the start, impressions from the end
+        # In events. Tokens fill it from the start, and impressions from the end.
+        ("capacity", np.int32),
         ("length", np.int32),
         ("absorbed", np.int32),  # events, impressions included
         ("impressions_before", np.int32),  # its last token
+        ("after_negative", np.int32),  # its length after its last negative token, or 0
         ("filter_bytes", np.int32),
         ("counts", np.float32, (len(f.LAYOUT.counts),)),
         ("profile", np.int32, (f.MAX_ATTRIBUTES,)),
+        ("situation", np.uint16, (f.MAX_SITUATIONS,)),
     ],
     align=True,
 )
@@ -143,6 +149,20 @@ def item_of(tokens: Tokens, token: int) -> int:
 
 
 @compiled
+def is_rejected(tokens: Tokens, token: int) -> bool:
+    return bool(tokens[token]["marks"] & REJECTED)
+
+
+@compiled
+def latest_accepted(tokens: Tokens, token: int) -> int:
+    """Returns this token or, if it is rejected, the last before it that is not, or -1."""
+    for earlier in range(token, max(-1, token - _LONGEST_RUN), -1):
+        if not is_rejected(tokens, earlier):
+            return earlier
+    return -1
+
+
+@compiled
 def earlier_token(tokens: Tokens, token: int) -> int:
     """Returns the last token before this one with the same item, or -1."""
     distance = int(tokens[token]["earlier"])
@@ -184,7 +204,7 @@ def place(states: States, starts: LongVector, blocks: LongVector, catalogue_size
         header = states.headers[states.slots[user]]
         header["start"], header["capacity"] = start, capacity
         header["length"] = header["absorbed"] = header["impressions_before"] = 0
-        header["last_time"] = 0
+        header["last_time"] = header["after_negative"] = 0
         # A power of two, and no more than gives each item of the catalogue a bit.
         size = _BLOCK_FILTER_BYTES
         while 2 * size <= blocks[user] * _BLOCK_FILTER_BYTES and 8 * size < catalogue_size:
@@ -192,6 +212,7 @@ def place(states: States, starts: LongVector, blocks: LongVector, catalogue_size
         header["filter_bytes"] = size
         header["counts"][:] = 0
         header["profile"][:] = f.UNKNOWN
+        header["situation"][:] = f.UNKNOWN
         state = state_of(states, user)
         state.entries[:] = 0
         state.filter[:] = 0

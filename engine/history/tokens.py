@@ -5,9 +5,24 @@ import math
 import numpy as np
 
 from engine import features as f
-from engine.arrays import IntCube, IntMatrix, Ints, IntVector, LongVector
+from engine.arrays import ByteVector, IntCube, IntMatrix, Ints, IntVector, LongVector
 from engine.history import item_set
-from engine.history.states import Events, State, States, feature_of, item_of, state_of
+from engine.history.amounts import with_item_duration
+from engine.history.states import (
+    BARRED,
+    BOUGHT,
+    IN_CART,
+    REJECTED,
+    Events,
+    State,
+    States,
+    Tokens,
+    earlier_token,
+    feature_of,
+    is_rejected,
+    item_of,
+    state_of,
+)
 from engine.loops import compiled, loop
 from schemas.event_types import EventType
 
@@ -37,14 +52,22 @@ def gap_in(bucket: int) -> int:
 
 @loop
 def absorb(
-    states: States, starts: LongVector, ends: LongVector, items: IntVector, events: Events
+    states: States,
+    starts: LongVector,
+    ends: LongVector,
+    items: IntVector,
+    events: Events,
+    token_types: ByteVector,
+    durations_ms: IntVector,
 ) -> None:
-    """Appends to each state its own range of the events, which are of the given items.
+    """Appends to each state its own range of the events, which have the given items and types.
 
     An event costs the same at any length.
     """
-    if not len(states.slots) == len(starts) == len(ends) or len(items) != len(events):
-        raise IndexError("each user needs one range, and each event one item")
+    if not len(states.slots) == len(starts) == len(ends):
+        raise IndexError("each user needs one range")
+    if not len(items) == len(events) == len(token_types):
+        raise IndexError("each event needs one item and one token type")
     for user in range(len(states.slots)):
         if not 0 <= starts[user] <= ends[user] <= len(events):
             raise IndexError("a user's range lies outside the events")
@@ -52,14 +75,18 @@ def absorb(
         _, entries, bits = state_of(states, user)
         state = State(states.tokens[header["start"] :][: header["capacity"]], entries, bits)
         for event in range(starts[user], ends[user]):
-            _absorb_event(header, state, items[event], events[event])
+            item = items[event]
+            duration_ms = durations_ms[item] if item < len(durations_ms) else 0
+            _absorb_event(header, state, item, events[event], token_types[event], duration_ms)
 
 
 @compiled
-def _absorb_event(header: np.void, state: State, item: int, event: np.void) -> None:
+def _absorb_event(
+    header: np.void, state: State, item: int, event: np.void, token_type: int, duration_ms: int
+) -> None:
     """`state` has all the room for events, not only the tokens so far."""
     counts, length, kind, time = header["counts"], header["length"], event["type"], event["time"]
-    if kind > f.IMPRESSION:
+    if kind >= len(_COUNT_OF_TYPE) or _COUNT_OF_TYPE[kind] == _NOT_COUNTED:
         raise ValueError("an event of this type has no place in a history")
     if header["absorbed"] >= len(state.tokens):
         raise IndexError("a user's state has no room for another event")
@@ -81,49 +108,84 @@ def _absorb_event(header: np.void, state: State, item: int, event: np.void) -> N
 
     token = state.tokens[length]
     token["item"], token["minute"] = item, time // 60_000
-    token["features"][f.TOKEN_TYPE - 1] = kind
+    token["features"][f.TOKEN_TYPE - 1] = token_type
+    amount = with_item_duration(event["amount"], event["watch_ms"], duration_ms)
+    token["features"][f.TOKEN_AMOUNT - 1] = amount
     token["features"][f.TOKEN_GAP - 1] = _gap_bucket(time - header["last_time"]) if length else 0
-    token["repeats"], token["earlier"], token["is_barred"] = moves_on, 0, kind == f.DISLIKE
+    token["repeats"], token["earlier"], token["marks"] = moves_on, 0, 0
     earlier = item_set.note(state, item, length) if item != f.UNKNOWN else item_set.ABSENT
     if earlier != item_set.ABSENT:
         token["repeats"] = min(_MOST_REPEATS, state.tokens[earlier]["repeats"] + moves_on)
         token["earlier"] = length - earlier if length - earlier <= _FARTHEST_EARLIER else 0
-        token["is_barred"] |= state.tokens[earlier]["is_barred"]
+        token["marks"] = state.tokens[earlier]["marks"] & (BARRED | BOUGHT | IN_CART)
+    if kind == f.CART:
+        token["marks"] |= IN_CART
+    elif kind == f.PURCHASE:
+        token["marks"] = token["marks"] & BARRED | BOUGHT
+    elif f.IS_NEGATIVE[kind]:
+        _reject(state.tokens, length, kind == f.DISLIKE)
+        header["after_negative"] = length + 1
     header["last_time"], header["length"] = time, length + 1
 
 
-def latest_tokens(states: States, count: int, input_items: Ints) -> tuple[Ints, Ints]:
+@compiled
+def _reject(tokens: Tokens, token: int, is_dislike: bool) -> None:
+    """A negative token takes back the visit that it ends, and a dislike all the item's visits."""
+    marks = REJECTED | BARRED if is_dislike else REJECTED
+    while True:
+        tokens[token]["marks"] |= marks
+        earlier = earlier_token(tokens, token)
+        is_reached = earlier >= 0 and (is_dislike or earlier == token - 1)
+        if not is_reached or tokens[earlier]["marks"] & marks == marks:
+            return
+        token = earlier
+
+
+def latest_tokens(
+    states: States, count: int, input_items: Ints, features: Ints, situations: int
+) -> tuple[Ints, Ints]:
     """Returns the encoder's tokens and their positions. Padding comes first, below position 0.
 
-    `input_items` has for each item the one that the encoder is shown in its place.
+    `input_items` has for each item the one that the encoder is shown in its place, and a rejected
+    item is hidden from it. `features` has the columns that the model reads. The situation's
+    follow them, and are filled in for the last token alone.
     """
-    tokens = np.empty((states.users, count, f.TOKEN_COLUMNS), np.int32)
+    tokens = np.zeros((states.users, count, 1 + len(features) + situations), np.int32)
     positions = np.empty((states.users, count), np.int32)
-    _copy_latest(states, input_items, tokens, positions)
+    _copy_latest(states, input_items, features, tokens, positions)
     return tokens, positions
 
 
 @loop
 def _copy_latest(
-    states: States, input_items: IntVector, chosen: IntCube, positions: IntMatrix
+    states: States,
+    input_items: IntVector,
+    features: LongVector,
+    chosen: IntCube,
+    positions: IntMatrix,
 ) -> None:
+    first_situation = 1 + len(features)
     for user in range(len(states.slots)):
         tokens, count = state_of(states, user).tokens, positions.shape[1]
         padding = max(0, count - len(tokens))
-        chosen[user, :padding] = 0
         for place in range(count):
             positions[user, place] = len(tokens) - count + place
         latest, own = tokens[len(tokens) - count + padding :], chosen[user, padding:]
         for token in range(len(latest)):
-            own[token, f.TOKEN_ITEM] = input_items[np.uint32(item_of(latest, token))]
-            for column in range(1, f.TOKEN_COLUMNS):
-                own[token, column] = feature_of(latest, token, column)
+            if not is_rejected(latest, token):
+                own[token, f.TOKEN_ITEM] = input_items[np.uint32(item_of(latest, token))]
+            for feature in range(len(features)):
+                own[token, 1 + feature] = feature_of(latest, token, features[feature])
+        situation = states.headers[states.slots[user]]["situation"]
+        for field in range(chosen.shape[2] - first_situation):
+            chosen[user, count - 1, first_situation + field] = situation[field]
 
 
 def copied(states: States, room: int, catalogue_size: int) -> States:
     """Returns copies in a pool of their own, each with room for so many more tokens."""
     copies = States.empty(states.column("absorbed") + room, catalogue_size)
-    for name in ("last_time", "length", "absorbed", "impressions_before", "counts", "profile"):
+    counters = ("last_time", "length", "absorbed", "impressions_before", "after_negative")
+    for name in (*counters, "counts", "profile", "situation"):
         copies.headers[name] = states.column(name)
     for user in range(states.users):
         copies.tokens_of(user)[:] = states.tokens_of(user)
@@ -143,4 +205,4 @@ def _index_tokens(states: States) -> None:
 
 def bar_latest(states: States) -> None:
     """Keeps each user's current item out of all their later lists, as a dislike would."""
-    states.tokens["is_barred"][states.column("start") + states.lengths - 1] = True
+    states.tokens["marks"][states.column("start") + states.lengths - 1] |= BARRED

@@ -11,6 +11,7 @@ from engine.config import ModelConfig
 from engine.features import Layout
 from engine.model.dropout import SlicedDropout
 from engine.model.norms import norm
+from engine.model.situation import SituationEmbedding
 
 
 class Encoder(nn.Module):
@@ -23,9 +24,12 @@ class Encoder(nn.Module):
         self.config, self.layout, self.checkpointing = config, layout, checkpointing
         for name, values in layout.token_features.items():
             # A value that training never saw then changes nothing.
-            self.add_module(
-                name, nn.Embedding.from_pretrained(torch.zeros(values, config.width), freeze=False)
-            )
+            zeros, absent = torch.zeros(values, config.width), 0 if name == "amounts" else None
+            self.add_module(name, nn.Embedding.from_pretrained(zeros, False, padding_idx=absent))
+        # A hidden token's situation would be the target's, which serving does not know.
+        self.situation = None
+        if layout.situations and config.objective == "causal":
+            self.situation = SituationEmbedding(layout.situation_values, 2 * config.width)
         self.input_norm = norm(config)
         self.input_dropout = SlicedDropout(min(dropout + 0.1, 2 * dropout, 0.95))
         self.output_norm = norm(config)
@@ -40,6 +44,16 @@ class Encoder(nn.Module):
         for name in self.layout.token_features:
             x = x + self.get_submodule(name)(tokens[..., self.layout.token_column(name)])
         return x
+
+    def in_situation(self, vectors: Tensor, tokens: Tensor) -> Tensor:
+        """Scales and shifts the user's vector after each token by that token's situation."""
+        if self.situation is None:
+            return vectors
+        scale, shift = self.situation(tokens[..., self.layout.first_situation_column :]).split(
+            [self.config.width] * 2, -1
+        )
+        moved: Tensor = vectors + vectors * scale + shift
+        return moved
 
     def run_block(self, block: Callable[..., Any], *arguments: Any) -> Any:
         if self.checkpointing and self.training:

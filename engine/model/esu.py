@@ -2,7 +2,7 @@ import torch
 from torch import Tensor, nn
 
 from engine.config import RankerConfig
-from engine.features import CONTEXT_SHAPE
+from engine.features import Layout
 
 
 class ExactSearchUnit(nn.Module):
@@ -12,13 +12,13 @@ class ExactSearchUnit(nn.Module):
     so nothing is projected per event.
     """
 
-    def __init__(self, config: RankerConfig, events: int) -> None:
+    def __init__(self, config: RankerConfig, events: int, layout: Layout) -> None:
         super().__init__()
         self.heads, self.width, self.events = config.heads, config.width, events
         self.query = nn.Linear(config.width, config.heads * config.width)
         self.similarity_weight = nn.Parameter(torch.linspace(4, 0, config.heads).unsqueeze(1))
         self.context_parts = nn.ParameterList(
-            0.1 * torch.randn(size, config.width) for size in CONTEXT_SHAPE
+            0.1 * torch.randn(size, config.width) for size in layout.context_shape
         )
 
     def forward(

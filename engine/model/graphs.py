@@ -51,14 +51,14 @@ class RankGraph(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         matches = Matches(match_items, match_contexts, match_similarities, signals)
         next_logits, corrections, attention = self.ranker.sequence(
-            user_vectors, counts, candidates, matches, item_vectors, esu_vectors
+            user_vectors, counts, profiles, candidates, matches, item_vectors, esu_vectors
         )
         statistics = nn.functional.embedding(candidates, item_statistics)
         content_signals = signals[..., self.ranker.layout.signals_of("content")]
         task_logits = (
             self.ranker.counts(counts, profiles, statistics, content_signals) + corrections
         )
-        return to_scores(next_logits, task_logits), attention
+        return to_scores(next_logits, task_logits, self.ranker.layout), attention
 
 
 def serving_graphs(encoder: Encoder, ranker: Ranker) -> dict[str, nn.Module]:

@@ -93,8 +93,7 @@ class InputAttentionEncoder(Encoder):
         mask = torch.where((distances >= 0) & (distances < self.config.window), 0.0, MASKED)
         for block in self.blocks:
             x = self.run_block(block, x, memory, distances.clamp(0, self.config.window - 1), mask)
-        user_vectors: Tensor = self.output_norm(x)
-        return user_vectors
+        return self.in_situation(self.output_norm(x), tokens)
 
     def serving_table(self, item_vectors: Tensor) -> Tensor:
         normed: Tensor = self.input_norm(item_vectors)
@@ -110,8 +109,7 @@ class InputAttentionEncoder(Encoder):
         for block in self.blocks:
             assert isinstance(block, InputAttentionBlock)
             x = block.newest(x, memory, mask)
-        user_vectors: Tensor = self.output_norm(x)
-        return user_vectors.flatten(1)
+        return self.in_situation(self.output_norm(x).flatten(1), tokens[:, -1])
 
     def _mixed(self, inputs: Tensor) -> Tensor:
         """Adds to each input vector its predecessors, and drops the first, which lack some."""

@@ -7,8 +7,8 @@ from engine import features
 from engine.config import Config
 from engine.features import LAYOUT, Layout
 from engine.model.sequence_tower import SequenceTower
+from engine.model.situation import SituationEmbedding
 from engine.model.standardise import Standardise
-from schemas.recommendation import TASKS
 
 _OUTCOMES = ("click", "play", "favourite")
 
@@ -37,12 +37,15 @@ class CountsTower(nn.Module):
         user_features = describe_user(torch.zeros(1, len(layout.counts)), layout).shape[1]
         content_signals = len(layout.signals[layout.signals_of("content")])
         self.user_scale = Standardise(user_features)
-        self.item_scale = Standardise(features.ITEM_STATISTICS)
+        self.item_scale = Standardise(layout.item_statistics)
         self.attributes = nn.Embedding(attributes, width, padding_idx=features.UNKNOWN)
         self.user = nn.Linear(user_features, width)
-        self.item = nn.Linear(features.ITEM_STATISTICS, width, bias=False)
+        self.item = nn.Linear(layout.item_statistics, width, bias=False)
         self.content = nn.Linear(content_signals, width, bias=False)
-        self.out = nn.Linear(width, len(TASKS))
+        self.out = nn.Linear(width, len(layout.tasks))
+        self.situation = (
+            SituationEmbedding(layout.situation_values, width) if layout.situations else None
+        )
         nn.init.zeros_(self.attributes.weight)
         nn.init.zeros_(self.out.weight)
 
@@ -50,11 +53,13 @@ class CountsTower(nn.Module):
         self, counts: Tensor, profiles: Tensor, statistics: Tensor, content_signals: Tensor
     ) -> Tensor:
         described = self.user_scale(describe_user(counts, self.layout))
-        user = self.user(described) + self.attributes(profiles).sum(1)
+        user = self.user(described) + self.attributes(profiles[:, : features.MAX_ATTRIBUTES]).sum(1)
+        if self.situation is not None:
+            user = user + self.situation(profiles[:, features.MAX_ATTRIBUTES :])
         items = self.item(self.item_scale(statistics)) + self.content(content_signals)
         hidden = nn.functional.silu(user.unsqueeze(1) + items)
         # The first statistics are the item's own rates and watch time, which this corrects.
-        logits: Tensor = self.out(hidden) + statistics[..., : len(TASKS)]
+        logits: Tensor = self.out(hidden) + statistics[..., : len(self.layout.tasks)]
         return logits
 
 
@@ -66,8 +71,8 @@ class Ranker(nn.Module):
         self.sequence = SequenceTower(config, layout)
 
 
-def to_scores(next_logits: Tensor, task_logits: Tensor) -> Tensor:
+def to_scores(next_logits: Tensor, task_logits: Tensor, layout: Layout) -> Tensor:
     """[batch, candidates, 1 + tasks]: the probabilities, and last the watch time in seconds."""
-    outcomes, log_watch = task_logits.split([len(TASKS) - 1, 1], -1)
+    outcomes, log_watch = task_logits.split([len(layout.tasks) - 1, 1], -1)
     next_item = torch.softmax(next_logits, 1)[:, :-1, None]
     return torch.cat([next_item, torch.sigmoid(outcomes), log_watch.clamp(max=14).exp()], -1)

@@ -72,7 +72,8 @@ class SelfAttentionEncoder(Encoder):
     ) -> Tensor:
         positions = torch.arange(tokens.shape[1], device=tokens.device).unsqueeze(0)
         attention = fresh_attention(self.config, self.projection, positions, real)
-        return self.forward(item_vectors, tokens, positions, attention, hidden)
+        vectors = self.forward(item_vectors, tokens, positions, attention, hidden)
+        return self.in_situation(vectors, tokens)
 
     def newest(self, tokens: Tensor, positions: Tensor, table: Tensor) -> Tensor:
         config, lookup = self.config, nn.functional.embedding
@@ -83,7 +84,8 @@ class SelfAttentionEncoder(Encoder):
                 else LastTokenAttention(config, positions)
             )
             items = lookup(tokens[..., TOKEN_ITEM], table)
-            return self.forward(items, tokens, positions, attention)[:, -1]
+            vectors = self.forward(items, tokens, positions, attention)
+            return self.in_situation(vectors[:, -1], tokens[:, -1])
         # The others count positions from the window's first token, so the padding goes right.
         count, lengths = tokens.size(1), (positions >= 0).sum(1)
         places = (torch.arange(count, device=tokens.device) + count - lengths[:, None]) % count

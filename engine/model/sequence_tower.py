@@ -7,12 +7,12 @@ from torch import Tensor, nn
 from torch.nn.functional import embedding, silu
 
 from engine.config import Config
-from engine.features import UNKNOWN, Layout
+from engine.features import MAX_ATTRIBUTES, UNKNOWN, Layout
 from engine.model.dropout import SlicedDropout
 from engine.model.esu import ExactSearchUnit
+from engine.model.situation import SituationEmbedding
 from engine.model.sparse import MASKED
 from engine.model.standardise import Standardise
-from schemas.recommendation import TASKS
 
 _LEAST_DEVIATION = 0.2  # so that a rare signal is not blown up
 
@@ -34,21 +34,25 @@ class SequenceTower(nn.Module):
     def __init__(self, config: Config, layout: Layout) -> None:
         super().__init__()
         self.interactions = layout.counts.index("interactions")
+        self.tasks = len(layout.tasks)
         width, signals = config.ranker.width, len(layout.signals) + 1  # with the encoder's score
         self.register_buffer("centre", torch.zeros(config.model.width))
         self.item = nn.Linear(config.model.width, width, bias=False)
         self.item_norm = nn.LayerNorm(width)
         self.user = nn.Linear(config.model.width, width)
-        self.esu = ExactSearchUnit(config.ranker, config.gsu.events)
+        self.esu = ExactSearchUnit(config.ranker, config.gsu.events, layout)
         self.dropout = SlicedDropout(0.1)
         self.from_vectors = nn.Linear((config.ranker.heads + 1) * width, width)
         self.from_signals = nn.Linear(signals, width, bias=False)
-        self.direct = nn.Linear(signals, 1 + len(TASKS), bias=False)
+        self.direct = nn.Linear(signals, 1 + self.tasks, bias=False)
         self.from_length = nn.Linear(1, width, bias=False)
+        self.situation = (
+            SituationEmbedding(layout.situation_values, width) if layout.situations else None
+        )
         self.is_deep = config.ranker.layers == 2
         if self.is_deep:
             self.signal_scale, self.second = Standardise(signals), nn.Linear(width, width)
-        self.out = nn.Linear(width, 1 + len(TASKS))
+        self.out = nn.Linear(width, 1 + self.tasks)
         self.elsewhere = nn.Linear(3 + self.is_deep, 1)
         for layer in (self.from_vectors, self.out, self.direct, self.elsewhere):
             nn.init.zeros_(layer.weight)
@@ -62,6 +66,7 @@ class SequenceTower(nn.Module):
         self,
         user_vectors: Tensor,
         counts: Tensor,
+        profiles: Tensor,
         candidates: Tensor,
         matches: Matches,
         item_vectors: Tensor,
@@ -73,7 +78,9 @@ class SequenceTower(nn.Module):
         vectors = torch.cat([attended, items * self.user(user_vectors).unsqueeze(1)], -1)
         affinity = self.affinity(user_vectors, candidates, item_vectors)
         from_vectors = self.from_vectors(self.dropout(vectors))
-        return *self.weigh(affinity, counts, candidates, matches.signals, from_vectors), weights
+        return *self.weigh(
+            affinity, counts, profiles, candidates, matches.signals, from_vectors
+        ), weights
 
     def affinity(self, user_vectors: Tensor, candidates: Tensor, item_vectors: Tensor) -> Tensor:
         """Returns the encoder's scores, [batch, candidates]."""
@@ -84,6 +91,7 @@ class SequenceTower(nn.Module):
         self,
         affinity: Tensor,
         counts: Tensor,
+        profiles: Tensor,
         candidates: Tensor,
         signals: Tensor,
         from_vectors: Tensor,
@@ -91,7 +99,10 @@ class SequenceTower(nn.Module):
         """Returns the next-item logits [batch, candidates + 1], the last for "none of them", and
         the corrections to the task logits [batch, candidates, tasks]."""
         length = torch.log1p(counts[:, self.interactions, None]) / 4
-        hidden = from_vectors + self.from_length(length).unsqueeze(1)
+        from_user = self.from_length(length)
+        if self.situation is not None:
+            from_user = from_user + self.situation(profiles[:, MAX_ATTRIBUTES:])
+        hidden = from_vectors + from_user.unsqueeze(1)
         signals = torch.cat([signals, affinity.unsqueeze(2) / 2], -1)
         if self.is_deep:
             hidden = silu(hidden + self.signal_scale.then(self.from_signals, signals))
@@ -99,7 +110,7 @@ class SequenceTower(nn.Module):
             corrections = self.out(hidden) + self.signal_scale.then(self.direct, signals)
         else:
             corrections = self.out(silu(hidden + self.from_signals(signals))) + self.direct(signals)
-        correction, tasks = corrections.split([1, len(TASKS)], -1)
+        correction, tasks = corrections.split([1, self.tasks], -1)
         padding = torch.where(candidates == UNKNOWN, MASKED, 0.0)
         logits = affinity + correction.squeeze(2) + padding
         return torch.cat([logits, self._elsewhere(affinity, padding, length)], 1), tasks

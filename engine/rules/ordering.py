@@ -70,7 +70,7 @@ def arrange(
 
 
 @compiled_sum
-def _dot(first: FloatVector, second: FloatVector) -> np.float32:
+def dot(first: FloatVector, second: FloatVector) -> np.float32:
     total = np.float32(0)
     for axis in range(len(first)):
         total += first[axis] * second[axis]
@@ -78,10 +78,10 @@ def _dot(first: FloatVector, second: FloatVector) -> np.float32:
 
 
 @compiled
-def _direction(vector: FloatVector, centre: FloatVector, direction: FloatVector) -> None:
+def direction_of(vector: FloatVector, centre: FloatVector, direction: FloatVector) -> None:
     for axis in range(len(centre)):
         direction[axis] = vector[axis] - centre[axis]
-    scale = np.float32(1 / np.sqrt(_dot(direction, direction) + 1e-12))
+    scale = np.float32(1 / np.sqrt(dot(direction, direction) + 1e-12))
     for axis in range(len(centre)):
         direction[axis] *= scale
 
@@ -127,14 +127,14 @@ def _arrange(
             values[column] = -np.inf if own[column] == UNKNOWN else logs[user, column]
             compared[column] = 0
             if discount:
-                _direction(item_vectors[own[column]], centre, directions[column])
+                direction_of(item_vectors[own[column]], centre, directions[column])
         owed = (seeds[user] & 0xFFFF) / 0x10000  # places, to new items
         for place in range(len(order)):
             best = _best(values)
             while best >= 0 and discount and compared[best] < place:
                 before = values[best]
                 for above in range(compared[best], place):
-                    cosine = _dot(directions[best], directions[order[above]])
+                    cosine = dot(directions[best], directions[order[above]])
                     values[best] = min(values[best], logs[user, best] - discount * cosine)
                 compared[best] = place
                 if values[best] < before:

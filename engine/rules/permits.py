@@ -8,12 +8,13 @@ import numpy as np
 from engine.arrays import Flags, FlagVector, IntMatrix, Ints, IntVector
 from engine.features import UNKNOWN
 from engine.history.item_set import ABSENT, find
-from engine.history.states import State, item_of
+from engine.history.states import BARRED, BOUGHT, State, item_of
 from engine.loops import compiled, loop
 from engine.rules.conditions import NO_CODE, OPEN, Conditions
 
 RULE, CATEGORIES = range(2)
 _NOTHING: Ints = np.empty(0, np.int32)
+_ALL_BOUGHT_AGAIN: Flags = np.ones(1, np.bool_)
 
 
 class Permits(NamedTuple):
@@ -26,6 +27,7 @@ class Permits(NamedTuple):
     excluded: IntVector
     resting: IntMatrix  # [users, most resting items], padded with UNKNOWN
     exclude_seen: bool
+    bought_again: FlagVector  # by item; the first also stands for any past its end
 
     @classmethod
     def build(
@@ -37,6 +39,7 @@ class Permits(NamedTuple):
         excluded: Ints = _NOTHING,
         exclude_seen: bool = False,
         resting: Sequence[Ints] = (),
+        bought_again: Flags = _ALL_BOUGHT_AGAIN,
     ) -> Permits:
         own = list(map(conditions.traits, profiles)) if conditions.has_restrictions else []
         most = max(map(len, own), default=0)
@@ -47,7 +50,9 @@ class Permits(NamedTuple):
         padded = np.full((len(profiles), max(map(len, resting), default=0)), UNKNOWN, np.int32)
         for user, items in enumerate(resting):
             padded[user, : len(items)] = items
-        return cls(offsets, conditions.array, traits, wanted, excluded, padded, exclude_seen)
+        return cls(
+            offsets, conditions.array, traits, wanted, excluded, padded, exclude_seen, bought_again
+        )
 
     @classmethod
     def without_rules(cls, items: int, exclude_seen: bool) -> Permits:
@@ -101,12 +106,21 @@ def is_allowed(permits: Permits, user: int, item: int) -> bool:
 
 
 @compiled
+def may_return(permits: Permits, item: int, marks: int) -> bool:
+    """Takes the marks of the user's latest token with the item."""
+    if permits.exclude_seen or marks & BARRED:
+        return False
+    row = item if item < len(permits.bought_again) else UNKNOWN
+    return not marks & BOUGHT or bool(permits.bought_again[row])
+
+
+@compiled
 def may_recommend(permits: Permits, user: int, state: State, item: int) -> bool:
     """Also applies what the user's own history rules out."""
     if item == UNKNOWN or (len(state.tokens) and item == item_of(state.tokens, -1)):
         return False
     token = find(state, item)
-    if token != ABSENT and (permits.exclude_seen or state.tokens[token]["is_barred"]):
+    if token != ABSENT and not may_return(permits, item, state.tokens[token]["marks"]):
         return False
     return is_allowed(permits, user, item)
 

@@ -22,8 +22,12 @@ class Blend:
     purchase: float = 0.05
     declared: Mapping[str, float] = field(default_factory=dict)
 
-    def logs(self, scores: Floats, tasks: Sequence[str]) -> Floats:
-        weights = [self.next, *(getattr(self, task) if task in tasks else 0 for task in TASKS)]
+    def weight(self, task: str) -> float:
+        return float(getattr(self, task) if task in TASKS else self.declared.get(task, 0))
+
+    def logs(self, scores: Floats, heads: Sequence[str | None]) -> Floats:
+        """`heads` names each column after the first, or has None for one that learned nothing."""
+        weights = [self.next, *(self.weight(task) if task else 0 for task in heads)]
         logs: Floats = np.log(np.maximum(scores, 1e-30)) @ np.array(weights, np.float32)
         return logs - np.float32(weights[-1] * np.log(60))
 

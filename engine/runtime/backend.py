@@ -14,7 +14,7 @@ class UnavailableError(StreamrecError):
 class RankInputs(NamedTuple):
     user_vectors: Floats  # [users, width]
     counts: Floats  # [users, counts]
-    profiles: Ints  # [users, MAX_ATTRIBUTES]
+    profiles: Ints  # [users, MAX_ATTRIBUTES + situations]
     candidates: Ints  # [users, candidates]
     match_items: Ints  # [users, candidates, events]
     match_contexts: Ints
@@ -23,7 +23,7 @@ class RankInputs(NamedTuple):
 
 
 class Ranked(NamedTuple):
-    scores: Floats  # [users, candidates, 5]: next, click, play, favourite and seconds watched
+    scores: Floats  # [users, candidates, 1 + tasks]: next first, and seconds watched last
     attention: Floats  # [users, candidates, heads, events]: the ESU's weights
 
 

@@ -51,7 +51,7 @@ class TrainedModel:
 def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     folder.mkdir(parents=True, exist_ok=True)
     network, tables = model.network.cpu().eval(), model.tables.arrays()
-    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, {}, f.LAYOUT)
+    manifest = Manifest(bundle.FORMAT_VERSION, model.config, model.facts, {}, network.ranker.layout)
     item_vectors = torch.from_numpy(tables["item_vectors"])
     input_vectors = network.encoder.serving_table(item_vectors)
     if input_vectors is not item_vectors:
@@ -83,27 +83,27 @@ def _smaller(probes: dict[str, Array], config: ModelConfig) -> dict[str, Array]:
 
 def _probes(model: TrainedModel) -> dict[str, Array]:
     """Returns random inputs, with the outputs of the pass that training uses."""
-    config, network = model.config, model.network
+    config, network, layout = model.config, model.network, model.network.ranker.layout
     random, item_vectors = np.random.default_rng(0), model.tables.rank.item_vectors
     items, length = len(item_vectors), config.model.reach()
-    limits = (items, *f.LAYOUT.token_features.values())
-    tokens = random.integers(0, limits, (PROBE_USERS, length, f.TOKEN_COLUMNS), np.int32)
+    limits = (items, *layout.token_limits)
+    tokens = random.integers(0, limits, (PROBE_USERS, length, len(limits)), np.int32)
     positions = np.tile(np.arange(length, dtype=np.int32), (PROBE_USERS, 1))
     sequences = (item_vectors[tokens[..., f.TOKEN_ITEM]], tokens, np.full(PROBE_USERS, length))
     vectors = network.encoder.after(*map(torch.from_numpy, sequences)).numpy()
 
     matches = (PROBE_USERS, config.retrieval.candidates, config.gsu.events)
+    shape = (PROBE_USERS, f.MAX_ATTRIBUTES)
+    attributes = random.integers(0, len(model.names.attributes) + 1, shape, np.int32)
     inputs = RankInputs(
         vectors.copy(),
-        random.integers(0, 50, (PROBE_USERS, len(f.LAYOUT.counts))).astype(np.float32),
-        random.integers(
-            0, len(model.names.attributes) + 1, (PROBE_USERS, f.MAX_ATTRIBUTES), np.int32
-        ),
+        random.integers(0, 50, (PROBE_USERS, len(layout.counts))).astype(np.float32),
+        np.hstack([attributes, tokens[:, -1, layout.first_situation_column :]]),
         random.integers(1, items, matches[:2], np.int32),
         random.integers(0, items, matches, np.int32),
-        random.integers(0, np.prod(f.CONTEXT_SHAPE), matches, np.int32),
+        random.integers(0, np.prod(layout.context_shape), matches, np.int32),
         random.random(matches, np.float32),
-        random.random((*matches[:2], len(f.LAYOUT.signals)), np.float32),
+        random.random((*matches[:2], len(layout.signals)), np.float32),
     )._asdict()
     rank = serving_graphs(network.encoder, network.ranker)["rank"]
     scores, _ = rank(**_tensors(inputs | model.tables.rank._asdict()))

@@ -58,6 +58,8 @@ def upgraded_tables(arrays: dict[str, Array]) -> dict[str, Array]:
         "label_items": np.zeros((len(arrays["label_shares"]), 1), np.int32),
         "recent_support": np.ones(len(arrays["item_vectors"]), np.float32),
         "support": np.ones(len(arrays["item_vectors"]), np.float32),
+        "durations_ms": np.zeros(len(arrays["item_vectors"]), np.int32),
+        "bought_again": np.zeros(1, np.bool_),
     }
 
 

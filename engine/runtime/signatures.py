@@ -7,7 +7,6 @@ from engine import features as f
 from engine.arrays import power_of_two
 from engine.config import Config
 from engine.runtime.tables import RankTables
-from schemas.recommendation import TASKS
 
 Shape = tuple[int, ...]
 
@@ -67,7 +66,7 @@ class Signatures:
             return {
                 "user_vectors": Spec((users, self.config.model.width), "float32"),
                 "counts": Spec((users, len(self.layout.counts)), "float32"),
-                "profiles": Spec((users, f.MAX_ATTRIBUTES), "int32"),
+                "profiles": Spec((users, f.MAX_ATTRIBUTES + len(self.layout.situations)), "int32"),
                 "candidates": Spec(size, "int32"),
                 "match_items": Spec(matches, "int32"),
                 "match_contexts": Spec(matches, "int32"),
@@ -75,14 +74,14 @@ class Signatures:
                 "signals": Spec((*size, len(self.layout.signals)), "float32"),
             }
         return {
-            "tokens": Spec((*size, 1 + len(self.layout.token_features)), "int32"),
+            "tokens": Spec((*size, 1 + len(self.layout.token_limits)), "int32"),
             "positions": Spec(size, "int32"),
         }
 
     def resident(self) -> dict[str, Spec]:
         """The inputs that stay on the device."""
         width = self.config.model.width
-        widths = (width, width, self.config.ranker.width, f.ITEM_STATISTICS)
+        widths = (width, width, self.config.ranker.width, self.layout.item_statistics)
         return {
             name: Spec((self.items, columns), "float32")
             for name, columns in zip(RESIDENT, widths, strict=True)
@@ -93,6 +92,6 @@ class Signatures:
         if graph != "rank":
             return {"vectors": Spec((size.users, self.config.model.width), "float32")}
         return {
-            "scores": Spec((*size, 1 + len(TASKS)), "float32"),
+            "scores": Spec((*size, 1 + len(self.layout.tasks)), "float32"),
             "attention": Spec((*size, self.config.ranker.heads, self.config.gsu.events), "float32"),
         }

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Array, Floats, Ints
+from engine.arrays import Array, Flags, Floats, Ints
 from engine.features import UNKNOWN
 from engine.search.tables import SearchTables
 
@@ -22,17 +22,20 @@ class Tables(NamedTuple):
     rank: RankTables
     # The rank tables side by side. Row 0 is the mean item, and each other how a label's differ.
     label_profiles: Floats
+    durations_ms: Ints  # 0 where unknown
+    bought_again: Flags
 
     @classmethod
     def of(cls, arrays: dict[str, Array]) -> Tables:
         return cls(
             SearchTables(*(arrays[name] for name in SearchTables._fields)),
             RankTables(*(arrays[name] for name in RankTables._fields)),
-            arrays["label_profiles"],
+            *(arrays[name] for name in cls._fields[2:]),
         )
 
     def arrays(self) -> dict[str, Array]:
-        return self.search._asdict() | self.rank._asdict() | {"label_profiles": self.label_profiles}
+        others = {name: getattr(self, name) for name in self._fields[2:]}
+        return self.search._asdict() | self.rank._asdict() | others
 
 
 def content_profiles(label_profiles: Floats, labels: Ints) -> Floats:

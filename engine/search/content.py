@@ -4,7 +4,7 @@ import numpy as np
 
 from engine import features as f
 from engine.arrays import FloatCube, FloatMatrix, Floats, FloatVector, IntMatrix, Ints
-from engine.history.states import States, Tokens, feature_of, item_of, state_of
+from engine.history.states import States, Tokens, is_rejected, item_of, latest_accepted, state_of
 from engine.loops import compiled, loop
 from engine.rules.permits import Permits, may_recommend
 
@@ -39,10 +39,10 @@ class ContentMatch:
 
 @compiled
 def rarest_label(tokens: Tokens, content: IntMatrix, shares: FloatVector) -> int:
-    """Returns the current item's most telling label, or `UNKNOWN` if it has none."""
-    rarest = f.UNKNOWN
-    for place in range(content.shape[1] if len(tokens) else 0):
-        label = content[item_of(tokens, len(tokens) - 1), place]
+    """Returns the latest accepted item's most telling label, or `UNKNOWN` if it has none."""
+    rarest, token = f.UNKNOWN, latest_accepted(tokens, len(tokens) - 1)
+    for place in range(content.shape[1] if token >= 0 else 0):
+        label = content[item_of(tokens, token), place]
         if label != f.UNKNOWN and (rarest == f.UNKNOWN or shares[label] < shares[rarest]):
             rarest = label
     return rarest
@@ -68,10 +68,10 @@ def propose(
 
 @compiled
 def _count_labels(tokens: Tokens, content: IntMatrix, seen: FloatMatrix) -> int:
-    """Returns how many tokens count, which are all but the dislikes."""
+    """Returns how many tokens count, which are all but the rejected ones."""
     count, weight = 0, np.float32(1)
     for token in range(len(tokens) - 1, -1, -1):
-        if feature_of(tokens, token, f.TOKEN_TYPE) != f.DISLIKE:
+        if not is_rejected(tokens, token):
             labels = content[item_of(tokens, token)]
             for place in range(len(labels)):  # padding is counted too, which saves a branch
                 own = seen[np.uint32(labels[place])]

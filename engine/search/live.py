@@ -6,7 +6,7 @@ import numpy as np
 
 from engine.arrays import FloatCube, IntMatrix, Ints
 from engine.features import LAYOUT, UNKNOWN
-from engine.history.states import States, Tokens, item_of, previous_move, state_of
+from engine.history.states import States, Tokens, item_of, latest_accepted, previous_move, state_of
 from engine.loops import compiled, loop
 from engine.rules.permits import Permits
 from engine.search import live_successors
@@ -87,12 +87,13 @@ def describe(
 
 @compiled
 def _gather(tokens: Tokens, live: LiveCounts, tally: Tally) -> float:
-    """Tallies the shares of what followed the user's latest item and the one before it.
+    """Tallies the shares of what followed the user's latest accepted item and the one before.
 
     Returns the count of steps from the latest.
     """
     table, token, steps = live.successors, len(tokens) - 1, 0.0
     for ago in range(2):
+        token = latest_accepted(tokens, token)
         if token < 0:
             break
         row, token = table.row_of[item_of(tokens, token)], previous_move(tokens, token)

@@ -8,16 +8,19 @@ from engine import features as f
 from engine.arrays import FloatCube, FloatVector, IntMatrix
 from engine.history.item_set import ABSENT, find
 from engine.history.states import (
+    BOUGHT,
+    IN_CART,
     States,
     Tokens,
     earlier_token,
     feature_of,
+    is_rejected,
     item_of,
     previous_move,
     state_of,
 )
 from engine.loops import compiled, loop
-from engine.rules.permits import Permits, holds, is_allowed, may_recommend
+from engine.rules.permits import Permits, holds, is_allowed, may_recommend, may_return
 from engine.search.content import rarest_label
 from engine.search.tally import Tally, choose_strongest, place_for
 
@@ -31,6 +34,7 @@ _TAKEN, _IS_CURRENT, _EVENTS_AGO, _MINUTES_AGO, _LATELY_SIGNAL, _LIKED = f.LAYOU
 _GAP_BEFORE, _GAP_AFTER, _SPAN, _REPEAT_RATE, _GAP = f.LAYOUT.signal_columns(
     "own items", "gap before", "gap after", "span", "repeat rate", "gap"
 )
+_IN_CART, _BOUGHT = f.LAYOUT.signal_columns("own items", "in cart", "bought")
 
 
 @loop
@@ -38,9 +42,11 @@ def propose_current(states: States, permits: Permits, chosen: IntMatrix) -> None
     """No other source offers the item that the user is on."""
     for user in range(len(chosen)):
         tokens = state_of(states, user).tokens
-        if len(tokens) and not (permits.exclude_seen or tokens[len(tokens) - 1]["is_barred"]):
-            item = item_of(tokens, len(tokens) - 1)
-            chosen[user, 0] = item if is_allowed(permits, user, item) else f.UNKNOWN
+        if not len(tokens) or is_rejected(tokens, len(tokens) - 1):
+            continue
+        item, marks = item_of(tokens, len(tokens) - 1), tokens[len(tokens) - 1]["marks"]
+        if may_return(permits, item, marks) and is_allowed(permits, user, item):
+            chosen[user, 0] = item
 
 
 @loop
@@ -50,7 +56,8 @@ def propose_recent(states: States, permits: Permits, chosen: IntMatrix) -> None:
         tokens = state.tokens[-_SCANNED:]
         for token in range(len(tokens) - 1, -1, -1):
             item = item_of(tokens, token)
-            if not holds(own, item) and may_recommend(permits, user, state, item):
+            is_further = not is_rejected(tokens, token) and not holds(own, item)
+            if is_further and may_recommend(permits, user, state, item):
                 own[found], found = item, found + 1
                 if found == len(own):
                     break
@@ -62,7 +69,7 @@ def propose_frequent(states: States, permits: Permits, tally: Tally, chosen: Int
         state = state_of(states, user)
         tokens = state.tokens[-_SCANNED:]
         for token in range(len(tokens) - 1, -1, -1):
-            if tokens[token]["repeats"] > 1:
+            if tokens[token]["repeats"] > 1 and not is_rejected(tokens, token):
                 place = place_for(tally, item_of(tokens, token))
                 tally.strengths[place] += _LATELY / (_LATELY + len(tokens) - token)
         choose_strongest(tally, permits, user, state, chosen[user])
@@ -81,7 +88,7 @@ def propose_alike(
             if found == len(own) or label == f.UNKNOWN:
                 break
             item = item_of(tokens, token)
-            is_alike = holds(content[np.uint32(item)], label)
+            is_alike = holds(content[np.uint32(item)], label) and not is_rejected(tokens, token)
             if is_alike and not holds(own, item) and may_recommend(permits, user, state, item):
                 own[found], found = item, found + 1
 
@@ -110,6 +117,8 @@ def _describe_taken(tokens: Tokens, token: int, signal: FloatVector) -> None:
     signal[_MINUTES_AGO] = math.log1p(tokens[last]["minute"] - minute) / 4
     signal[_GAP_BEFORE] = _gap_before_visit(tokens, token)
     signal[_GAP_AFTER] = feature_of(tokens, token + 1, f.TOKEN_GAP) / 8 if token < last else 0
+    signal[_IN_CART] = tokens[token]["marks"] & IN_CART != 0
+    signal[_BOUGHT] = tokens[token]["marks"] & BOUGHT != 0
     lately, earliest = 0.0, token
     for _ in range(_LATEST_TOKENS):
         lately, earliest = lately + _LATELY / (_LATELY + last - token), token

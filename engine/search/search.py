@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.arrays import Floats, Ints
 from engine.config import Config, GsuConfig
-from engine.features import LAYOUT
+from engine.features import LAYOUT, Layout
 from engine.history.states import States
 from engine.rules.permits import Permits
 from engine.search import gsu
@@ -43,6 +43,7 @@ class Search:
         index: ItemIndex | None,
         config: Config,
         names: Names,
+        layout: Layout,
         turns: Turns,
         repeats: Repeats,
         live_counts: LiveCounts | None,
@@ -53,6 +54,7 @@ class Search:
         self._mixture = Mixture(turns, len(tables.content))
         self._in_order = Mixture([], len(tables.content))
         self._relate, self._gsu = _relate(tables, config.gsu, names), config.gsu
+        self._token_types = len(layout.token_types)
 
     def propose(
         self, source: Source, states: States, vectors: Floats, permits: Permits, count: int
@@ -84,7 +86,9 @@ class Search:
             matches = gsu.Matches.none(candidates, self._gsu.events)
         else:
             related = self._relate(states, candidates) if self._relate else None
-            matches = gsu.search(states, candidates, related, self._gsu.events, signals)
+            matches = gsu.search(
+                states, candidates, related, self._gsu.events, self._token_types, signals
+            )
         return Found(candidates, *matches, signals)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from engine.arrays import FloatCube, IntMatrix
 from engine.features import LAYOUT, UNKNOWN
-from engine.history.states import States, Tokens, item_of, state_of
+from engine.history.states import States, Tokens, is_rejected, item_of, state_of
 from engine.loops import compiled, loop
 from engine.rules.permits import Permits
 from engine.search.tally import Tally, choose_strongest, clear, place_for
@@ -59,7 +59,8 @@ def _gather(tokens: Tokens, counts: Transitions, tally: Tally, for_signals: bool
     length, ago, weight = len(tokens), 0, np.float32(1)
     for token in range(length - 1, max(-1, length - 1 - 4 * _RECENT_ITEMS), -1):
         recent = item_of(tokens, token)
-        if token < length - 1 and recent == item_of(tokens, token + 1):
+        is_same_visit = token < length - 1 and recent == item_of(tokens, token + 1)
+        if is_same_visit or is_rejected(tokens, token):
             continue
         recent = recent if recent < len(counts.successors) else UNKNOWN
         # The latest item has two signals of its own, the one before it two, the others share two.

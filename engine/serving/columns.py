@@ -22,11 +22,13 @@ class _Picker:
 
 class Columns:
     def __init__(self, layout: Layout) -> None:
-        self.tokens = _Picker(_token_columns(layout), _token_columns(LAYOUT))
+        tokens = _Picker(_token_features(layout), _token_features(LAYOUT))
+        self.token_features = tokens(1 + np.arange(len(LAYOUT.token_features)))
         self.counts = _Picker(layout.counts, LAYOUT.counts)
         self.signals = _Picker(layout.signals, LAYOUT.signals)
 
 
-def _token_columns(layout: Layout) -> list[str]:
-    """A feature with another number of values is another feature."""
-    return ["item", *(f"{name} of {values}" for name, values in layout.token_features.items())]
+def _token_features(layout: Layout) -> list[str]:
+    """A feature with another number of values is another feature, but each model has its types."""
+    features = layout.token_features.items()
+    return [name if name == "types" else f"{name} of {values}" for name, values in features]

@@ -7,11 +7,14 @@ import numpy as np
 from engine.arrays import Flags, Floats, Ints
 from engine.history.history import History
 from engine.history.interactions import Interactions
+from engine.history.situations import Situations
 from engine.history.state_cache import StateCache
 from engine.history.states import States
+from engine.history.token_coding import TokenCoding
 from engine.history.tokens import latest_tokens
 from engine.rules.catalogue import LiveCatalogue
-from engine.rules.policy import Policy
+from engine.rules.policy import Blend, Policy
+from engine.rules.repulsion import repulsion
 from engine.runtime.backend import Ranked, RankInputs
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import CPU, BackendChoice, open_backend
@@ -19,6 +22,7 @@ from engine.search import live_counts
 from engine.search.search import Found, Repeats, Search
 from engine.serving.columns import Columns
 from engine.serving.model_items import ModelItems
+from engine.serving.wire import Heads
 
 _PADDING = 16  # tokens by which users who are encoded together may differ
 _NO_POLICY = Policy()
@@ -47,10 +51,13 @@ class ServedModel:
         self.config, self.facts = config, facts = bundle.manifest.config, bundle.manifest.facts
         by_rule = policy.exclude_seen
         self.exclude_seen = facts.exclude_seen if by_rule is None else by_rule
-        self._columns = Columns(bundle.manifest.layout)
+        self.layout = layout = bundle.manifest.layout
+        self._columns, self.heads = Columns(layout), Heads(layout.tasks, facts.tasks)
         self.items = ModelItems(bundle.tables, bundle.vocabulary, bool(by_rule))
         self.backend, self.passed_over = open_backend(choice, bundle, self.items.tables)
-        self.cache = StateCache(self.items.numbers, cache_bytes)
+        self.coding = TokenCoding(layout, self.items.durations_ms)
+        situations = Situations(layout.situations, self.vocabulary.names.situations)
+        self.cache = StateCache(self.items.numbers, cache_bytes, self.coding, situations)
         capacity = self.items.numbers.capacity
         self.live_counts = live_counts.LiveCounts.empty(capacity) if facts.live_counts else None
         self.search = Search(
@@ -58,6 +65,7 @@ class ServedModel:
             bundle.index,
             config,
             self.vocabulary.names,
+            layout,
             facts.sources,
             Repeats(
                 from_every_source=not self.exclude_seen, current_item=not policy.exclude_current
@@ -102,6 +110,8 @@ class ServedModel:
     def rank(self, users: Users, found: Found) -> Ranked:
         """Runs the ESU and the heads."""
         counts, profiles = self._columns.counts(users.states.counts), users.states.column("profile")
+        if fields := len(self.layout.situations):
+            profiles = np.hstack([profiles, users.states.column("situation")[:, :fields]])
         rows, match_rows = map(self.items.row_of.take, (found.candidates, found.match_items))
         described = (
             found.match_contexts,
@@ -111,9 +121,17 @@ class ServedModel:
         inputs = RankInputs(users.vectors, counts, profiles, rows, match_rows, *described)
         return self.backend.rank(inputs)
 
+    def blended(self, states: States, candidates: Ints, scores: Floats, blend: Blend) -> Floats:
+        """Returns the log of each candidate's `score`."""
+        items, logs = self.items, blend.logs(scores, self.heads.columns)
+        if states.column("after_negative").any():
+            vectors = items.tables.item_vectors
+            logs += repulsion(states, items.row_of[candidates], items.row_of, vectors, items.centre)
+        return logs
+
     def _vectors(self, states: States, count: int) -> Floats:
-        tokens, positions = latest_tokens(states, count, self.items.input_items)
-        return self.backend.encode(self._columns.tokens(tokens), positions)
+        columns = self._columns.token_features, len(self.layout.situations)
+        return self.backend.encode(*latest_tokens(states, count, self.items.input_items, *columns))
 
     def _of_like_length(self, lengths: Ints) -> Iterator[tuple[Ints, int]]:
         """Yields groups of users, each with the number of tokens to encode."""

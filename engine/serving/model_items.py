@@ -30,7 +30,7 @@ class ModelItems:
 
     def __init__(self, tables: Tables, vocabulary: Vocabulary, exclude_seen: bool) -> None:
         self._vocabulary, self._exclude_seen = vocabulary, exclude_seen
-        self._label_profiles = tables.label_profiles
+        self._label_profiles, self._bought_again = tables.label_profiles, tables.bought_again
         self.numbers, self.trained = ItemNumbers(vocabulary), len(vocabulary)
         capacity, trained = self.numbers.capacity, np.arange(self.trained, dtype=np.int32)
         self.tables = RankTables(*map(_with_spare_rows, tables.rank))
@@ -42,6 +42,7 @@ class ModelItems:
         self.row_of = np.full(capacity, self.trained, np.int32)
         self.row_of[: self.trained] = trained
         self.input_items = _with_zeros(trained * (tables.search.support > 0), capacity)
+        self.durations_ms = _with_zeros(tables.durations_ms, capacity)
         self.is_new = np.zeros(capacity, np.bool_)
         self._offsets = np.zeros((capacity, 2), np.int32)
         self._catalogue, self._applied = LiveCatalogue(), 0
@@ -74,7 +75,12 @@ class ModelItems:
             self.numbers.find(list(ask.excluded)) if ask.excluded else _NOTHING,
             self._exclude_seen,
             [self.numbers.find(item_ids) if item_ids else _NOTHING for item_ids in own],
+            self._bought_again,
         )
+
+    def is_bought_again(self, item_id: str) -> bool:
+        (item,) = self._vocabulary.items([item_id])
+        return bool(self._bought_again[item if item < len(self._bought_again) else UNKNOWN])
 
     @property
     def has_new_items(self) -> bool:
@@ -97,6 +103,7 @@ class ModelItems:
         self.is_new[item] = entry.is_on_offer
         if entry.is_on_offer:
             self._untrained_on_offer[item] = None
+        self.durations_ms[item] = entry.duration_ms or self.durations_ms[item]
         content = self.search_tables.content[item]
         names = content_labels(entry.duration_ms, entry.creator, entry.categories)
         labels = self._vocabulary.labels(names)[: len(content)]

@@ -14,7 +14,6 @@ from engine.serving.candidates import candidates, exploration_seeds
 from engine.serving.model import ServedModel
 from engine.serving.queue import queues
 from engine.serving.reasons import add_reasons
-from engine.serving.wire import scored_items
 from schemas.recommendation import Recommendation, ScoredItem
 
 _SPARE_NEW_CANDIDATES = 1
@@ -66,7 +65,7 @@ def _ranked(
     count: int,
 ) -> list[list[ScoredItem]]:
     """The first k items or, for the caps to choose from, all."""
-    items, tasks = model.items, model.facts.tasks
+    items = model.items
     users = model.users(histories)  # the encoder
     permits = items.permits(histories, ask, resting)  # the rules
     seeds, new = exploration_seeds(model, histories), _new_candidates(policy, ask)
@@ -75,7 +74,7 @@ def _ranked(
     scores, attention = model.rank(users, found)  # the ESU and the heads
     order, logs, lengths = arrange(
         items.row_of[chosen],
-        policy.blend.logs(scores, tasks),
+        model.blended(users.states, chosen, scores, policy.blend),
         items.tables.item_vectors,
         items.centre,
         policy,
@@ -85,7 +84,7 @@ def _ranked(
     )
     listed = (np.arange(len(order))[:, None], order)
     item_ids = items.numbers.item_ids[found.candidates[listed]]
-    lists = scored_items(item_ids, np.exp(logs), scores[listed], lengths, tasks)
+    lists = model.heads.scored_items(item_ids, np.exp(logs), scores[listed], lengths)
     if ask.reasons:
         matches = items.numbers.item_ids[found.match_items[listed]]
         for each in zip(lists, histories, matches, attention[listed], strict=True):

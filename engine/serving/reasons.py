@@ -38,7 +38,7 @@ def _latest_events(history: History, item_ids: set[str]) -> dict[str, tuple[str,
             continue
         time, kind = history.time_and_type(event)
         if kind != IMPRESSION:
-            latest[item_id] = (_LABELS[kind], time)
+            latest[item_id] = (history.names and history.names[event]) or _LABELS[kind], time
             item_ids.remove(item_id)
             if not item_ids:
                 break

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import islice
+from itertools import filterfalse, islice
 
 from engine.history.history import History
 from engine.history.interactions import Interactions
@@ -16,7 +16,6 @@ from engine.serving import fallback
 from engine.serving.canary import Canary
 from engine.serving.model import ServedModel
 from engine.serving.model_lists import model_lists
-from engine.serving.wire import task_columns
 from schemas.errors import StreamrecError
 from schemas.recommendation import Recommendation, TaskScores
 
@@ -84,8 +83,7 @@ class Recommender:
             chunk = item_ids[start : start + _SCORED_AT_ONCE]
             found = model.search.describe(users.states, model.items.numbers.find(chunk)[None])
             scores = model.rank(users, found).scores
-            columns = (next(iter(column)) for column in task_columns(scores, model.facts.tasks))
-            scored += map(TaskScores, [history.user_id] * len(chunk), chunk, *columns, strict=False)
+            scored += model.heads.task_scores(history.user_id, chunk, scores)
         return scored
 
     def _lists(
@@ -126,6 +124,10 @@ class Recommender:
         is_new = not (history.has_tokens or is_holdout)
         by_profile = trending.for_profile(history.attributes) if is_new else None
         exclude_seen = self.model.exclude_seen if self.model else self.policy.exclude_seen
+        bought = history.bought_items()
+        if self.model:
+            bought = set(filterfalse(self.model.items.is_bought_again, bought))
+        ask = replace(ask, excluded=ask.excluded | bought)
         items = fallback.permitted(
             by_profile or trending, history, self.catalogue, exclude_seen, ask
         )

@@ -5,7 +5,6 @@ from pathlib import Path
 import torch
 
 from engine.config import Config
-from engine.features import LAYOUT
 from engine.log import Log
 from engine.model.graphs import new_encoder
 from engine.model.items import ItemEmbedding
@@ -32,7 +31,7 @@ class TooLittleDataError(StreamrecError):
     def __init__(self, transitions: int) -> None:
         super().__init__(
             f"too little data to train: it takes at least {MIN_TRANSITIONS} steps by a user from "
-            f"one item to another (click, play or favourite), and there are {transitions}"
+            f"one item to another (by positive events, such as clicks), and there are {transitions}"
         )
 
 
@@ -80,7 +79,7 @@ def finished_model(
         **ranker._asdict(),
     )
     tables = serving_tables(network, data, examples, config)
-    return TrainedModel(config, facts, data.catalogue.vocabulary.names, network, tables)
+    return TrainedModel(config, facts, data.names, network, tables)
 
 
 def dataset(log: Log) -> Dataset:
@@ -98,8 +97,8 @@ def new_network(data: Dataset, config: Config) -> Network:
     network = Network(
         ItemEmbedding(torch.from_numpy(data.catalogue.content), config.model.width, sparse),
         new_encoder(
-            config.model, LAYOUT, config.training.dropout or 0, config.training.checkpointing
+            config.model, data.layout, config.training.dropout or 0, config.training.checkpointing
         ),
-        Ranker(config, len(data.catalogue.vocabulary.names.attributes) + 1),
+        Ranker(config, len(data.names.attributes) + 1, data.layout),
     )
     return network.to("cuda" if torch.cuda.is_available() else "cpu")

@@ -14,6 +14,7 @@ from engine.training.data.item_statistics import item_statistics
 from engine.training.data.label_profiles import label_profiles
 from engine.training.data.labels import TaskExamples
 from engine.training.data.neighbours import neighbour_lists
+from engine.training.data.repurchases import bought_again
 
 _ITEMS_PER_LABEL = 48
 _OF_TAKEN_LATER = 0.25
@@ -60,7 +61,9 @@ def serving_tables(
     rank = RankTables(search.item_vectors, esu_vectors, item_statistics(data, examples))
     # The ESU sees nothing of an untrained item but what the GSU says of it.
     rows = [rank.item_vectors[trained], 0 * esu_vectors[trained], rank.item_statistics[trained]]
-    return Tables(search, rank, label_profiles(data, trained, np.hstack(rows)))
+    profiles = label_profiles(data, trained, np.hstack(rows))
+    durations_ms = data.catalogue.durations_ms.astype(np.int32)
+    return Tables(search, rank, profiles, durations_ms, bought_again(data))
 
 
 def _recent_support(data: Dataset, take_ups: Ints) -> Floats:

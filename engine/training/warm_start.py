@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from engine.arrays import Flags, Ints
 from engine.config import Config
-from engine.features import LAYOUT
 from engine.log import Log
 from engine.runtime.bundle import Bundle, Facts
 from engine.runtime.export import Network, TrainedModel
@@ -42,10 +41,16 @@ def warm_start(
     final: bool = False,
 ) -> TrainedModel:
     """`known` marks the log's rows that the parent has learned. A `final` fit leaves the ranker."""
-    if _shape(requested) != _shape(parent.manifest.config) or parent.manifest.layout != LAYOUT:
+    if _shape(requested) != _shape(parent.manifest.config):
         raise UnlikeParentError("the model has another shape")
     progress("Preparing examples", 0)
     data, facts = dataset(log), parent.manifest.facts
+    if replace(data.layout, situation_values=0) != replace(
+        parent.manifest.layout, situation_values=0
+    ):
+        if not final:
+            raise UnlikeParentError("the log has other event types or contexts")
+        data = data.with_layout(parent.manifest.layout, parent.vocabulary.names)
     config = adapted(requested, data)
     now_ms = min(now_ms, int(data.times.max()))
     examples = task_examples(data, config.training.attribution_ms, now_ms, config.training.seed)
@@ -90,13 +95,15 @@ def _shape(config: Config) -> object:
 def _inherit(network: Network, parent: Bundle, data: Dataset) -> None:
     """Rows follow their names. A new item starts as the mean of rare ones, plus its content."""
     weights = {name: torch.from_numpy(array) for name, array in parent.weights.items()}
-    old, new = parent.vocabulary.names, data.catalogue.vocabulary.names
+    old, new = parent.vocabulary.names, data.names
     own = network.state_dict()
-    for name, before, after in (
+    tables: list[tuple[str, Sequence[Hashable], Sequence[Hashable]]] = [
         ("items.ids.weight", old.items, new.items),
         ("items.labels.weight", old.labels, new.labels),
         ("ranker.counts.attributes.weight", old.attributes, new.attributes),
-    ):
+        *((name, old.situations, new.situations) for name in own if ".situation." in name),
+    ]
+    for name, before, after in tables:
         rows = torch.from_numpy(_old_rows(before, after)[: len(own[name])])
         learned = weights[name]
         start = learned[-max(1, len(learned) // 10) :].mean(0) if before is old.items else 0

@@ -99,12 +99,11 @@ def _all_users(stores: Stores, progress: Callable[[str, float], None]) -> Iterat
 
 
 def _print_list(stores: Stores, recommendation: Recommendation) -> None:
-    from msgspec.structs import astuple
-
-    from schemas.recommendation import TASKS
+    from schemas.recommendation import scored_tasks
     from stream_app.cli.output import print_table
 
     listed = [*recommendation.items, *(recommendation.queue or ())]
+    scores = ["score", "next", *scored_tasks(listed)]
     reasons = (each.item_id for item in listed for each in item.reasons or ())
     titles = stores.catalogue.titles({*(item.item_id for item in listed), *reasons})
 
@@ -115,11 +114,11 @@ def _print_list(stores: Stores, recommendation: Recommendation) -> None:
         return [
             item.item_id,
             titles.get(item.item_id),
-            *astuple(item)[1:-1],
+            *(getattr(item, name, None) for name in scores),
             "; ".join(because) or None,
         ]
 
-    header = ["item", "title", "score", "next", *TASKS, "because of"]
+    header = ["item", "title", *scores, "because of"]
     version = f" {recommendation.model_version}" if recommendation.strategy == "model" else ""
     title = f"user {recommendation.user_id} after {recommendation.sequence:,} events"
     print_table(
@@ -140,9 +139,7 @@ def score(
     """Print given pairs' task scores in order: a table in a terminal, otherwise JSON lines."""
     from collections import defaultdict
 
-    from msgspec.structs import astuple
-
-    from schemas.recommendation import TaskScores
+    from schemas.recommendation import scored_tasks
     from stream_app.cli.output import out, print_json, print_table, progress_bars
     from stream_app.ingest.records import FileReader, ReadOptions
     from stream_app.live.recommenders import CurrentRecommender
@@ -168,7 +165,11 @@ def score(
     if as_json or not out.is_terminal:
         print_json(rows)
     else:
-        print_table(None, TaskScores.__struct_fields__, map(astuple, rows))
+        scored = list(rows)
+        header = ["user_id", "item_id", *scored_tasks(scored)]
+        print_table(
+            None, header, ([getattr(each, name, None) for name in header] for each in scored)
+        )
 
 
 def _one_off(settings: Settings) -> Settings:

@@ -4,12 +4,13 @@ import numpy as np
 from rich.console import Group, RenderableType
 
 from schemas.event_types import EventType
-from schemas.recommendation import TASKS, Recommendation
+from schemas.recommendation import Recommendation
 from stream_app.cli.output import printable, table
 from stream_app.demo.audience import TOP, Results
 from stream_app.demo.script import Move
 
 _SHOWN_ITEMS = 5
+_SHOWN_TASKS = ("click", "play", "favourite")
 
 
 def user_panel(move: Move, latest: Recommendation, titles: Mapping[str, str]) -> RenderableType:
@@ -19,7 +20,7 @@ def user_panel(move: Move, latest: Recommendation, titles: Mapping[str, str]) ->
         (
             titles.get(item.item_id, item.item_id),
             item.next,
-            *(getattr(item, task) for task in TASKS[:-1]),
+            *(getattr(item, task) for task in _SHOWN_TASKS),
         )
         for item in latest.items[:_SHOWN_ITEMS]
     )
@@ -27,7 +28,7 @@ def user_panel(move: Move, latest: Recommendation, titles: Mapping[str, str]) ->
         printable(f"{latest.user_id}: {did}: {titles.get(item_id, item_id)}"),
         table(
             None,
-            [f"list {latest.sequence}, model {latest.model_version}", "next", *TASKS[:-1]],
+            [f"list {latest.sequence}, model {latest.model_version}", "next", *_SHOWN_TASKS],
             rows,
         ),
         "",

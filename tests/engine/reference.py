@@ -7,15 +7,17 @@ from itertools import groupby, pairwise
 
 import torch
 
+from engine.history.amounts import amount_level
 from engine.model.graphs import RankGraph
 from schemas.event_types import EventType
 from tests.engine.own_past_reference import OwnPast
 
 
-def newest_vector(encoder, items, tokens):
+def newest_vector(encoder, items, tokens, situation=()):
     """The default encoder as its description has it, a head and a token at a time."""
     config = encoder.config
     inputs = encoder.input_norm(items) + encoder.types(tokens[:, 1]) + encoder.gaps(tokens[:, 2])
+    inputs = inputs + encoder.amounts(tokens[:, 3])
     memory = torch.stack(
         [
             inputs[at] + sum(encoder.mixing[-k] * inputs[at - k] for k in (1, 2, 3) if k <= at)
@@ -33,7 +35,10 @@ def newest_vector(encoder, items, tokens):
             attended.append(logits.softmax(0) @ block.value(memory)[:, own])
         x = x + block.attention_out(torch.cat(attended) * block.attention_gate(normed).sigmoid())
         x = x + block.feed_forward(block.feed_forward_norm(x))
-    return encoder.output_norm(x)
+    if encoder.situation is None:
+        return encoder.output_norm(x)
+    scale, shift = encoder.situation.weight[situation].sum(0).chunk(2)
+    return encoder.output_norm(x) * (1 + scale) + shift
 
 
 class FreshPass:
@@ -55,16 +60,42 @@ class FreshPass:
 
         times = [event.timestamp for event in self.sequence]
         gaps = [0] + [min(31, 1 + int(math.log2(1 + (b - a) / 250))) for a, b in pairwise(times)]
-        tokens = torch.tensor([[self.items, [int(event.type) for event in self.sequence], gaps]]).mT
+        types, amounts = (
+            [int(e.type) for e in self.sequence],
+            list(map(self._amount, self.sequence)),
+        )
+        self.rejected = self._rejected()
+        shown = [0 if place in self.rejected else item for place, item in enumerate(self.items)]
+        tokens = torch.tensor([[shown, types, gaps, amounts]]).mT
+        situation = self._situation(self.sequence[-1])
+        self.profile += situation
         self.table = model.network.items.table()
         self.own_past = OwnPast(self.sequence, gaps)
-        self.vector = newest_vector(model.network.encoder, self.table[self.items], tokens[0])
+        self.vector = newest_vector(model.network.encoder, self.table[shown], tokens[0], situation)
+
+    def _amount(self, event):
+        durations = self.model.tables.durations_ms
+        duration_ms = event.duration_ms or int(durations[self.index.get(event.item_id, 0)])
+        return amount_level(event.watch_ms, duration_ms, event.value)
+
+    def _rejected(self):
+        """The places of each disliked item's tokens, up to its last dislike."""
+        last = {e.item_id: n for n, e in enumerate(self.sequence) if e.type == EventType.DISLIKE}
+        return {n for n, item_id in enumerate(self.item_ids) if n <= last.get(item_id, -1)}
+
+    def _situation(self, event):
+        hours, known = event.timestamp // 3_600_000, self.model.names.situations
+        values = {"hour": str(hours % 24), "weekday": str(hours // 24 % 7)}
+        pairs = [(field, values[field]) for field in self.model.network.ranker.layout.situations]
+        return [1 + known.index(pair) for pair in pairs]
 
     @cached_property
     def followers(self):
         """For each item that follows a recent one: six sums of shares, and how many list it."""
         tables, sums = self.model.tables.search, {}
-        recent = [self.index.get(each, 0) for each, _ in groupby(reversed(self.item_ids[-32:]))][:8]
+        places = range(len(self.items) - 1, -1, -1)[:32]
+        visits = [next(own) for _, own in groupby(places, self.item_ids.__getitem__)]
+        recent = [self.items[place] for place in visits if place not in self.rejected][:8]
         for ago, item in enumerate(recent):
             for other, shares in zip(
                 tables.successors[item].tolist(),
@@ -119,7 +150,8 @@ class FreshPass:
             strict=True,
         )
         ranked = [(candidate, 0, 1.0), *((item, 1, byte / 255) for item, byte in related)]
-        found = [(item, self.latest[item], *rest) for item, *rest in ranked if item in self.latest][
+        found = [(item, self.latest[item], *rest) for item, *rest in ranked if item in self.latest]
+        found = [each for each in found if each[0] == candidate or each[1] not in self.rejected][
             :size
         ]
         near = [(place, similarity) for _, place, relation, similarity in found if relation]
@@ -132,14 +164,14 @@ class FreshPass:
         ]
         summary += [math.log1p(100 * share) for share in self.followers.get(candidate, [0] * 7)]
         summary += self._content_signals(candidate)
-        summary += [*self.own_past.signals(item_id), *[0.0] * 13]  # it reads no live counts
+        summary += [*self.own_past.signals(item_id), *[0.0] * 15]  # no carts, and no live counts
         support = tables.support.tolist()
         summary += [support[candidate] / 3, 0.0, support[self.items[-1]] / 3]
         summary.append(float(tables.recent_support[candidate]) / 3)
         summary += self._shown_signals(item_id)
         for place in reversed(range(max(0, len(self.items) - 4 * size), len(self.items))):
             is_new = all(self.item_ids[place] != self.item_ids[match[1]] for match in found)
-            if len(found) < size and is_new:
+            if len(found) < size and is_new and place not in self.rejected:
                 found.append((self.items[place], place, 2, 0.0))
         rows = [
             (item, self._context(place, relation), similarity)
@@ -158,11 +190,10 @@ class FreshPass:
 
     def _content_signals(self, candidate):
         tables = self.model.tables.search
-        latest = zip(self.items[:-65:-1], self.sequence[:-65:-1], strict=True)
         recent = [
             set(tables.content[item].tolist())
-            for item, event in latest
-            if event.type != EventType.DISLIKE
+            for place, item in list(enumerate(self.items))[:-65:-1]
+            if place not in self.rejected
         ]
         shares = {
             label: float(tables.label_shares[label])
@@ -208,4 +239,5 @@ class FreshPass:
             self.take_ups.total(),
             len(watches),
             sum(math.log1p(watch / 1000) for watch in watches),
+            *[0] * 6,  # of the types that the simulator lacks
         ]

@@ -49,7 +49,7 @@ def test_a_model_gets_only_the_inputs_that_it_was_trained_with():
         LAYOUT, token_features={"gaps": 32}, counts=LAYOUT.counts[1:], signals=LAYOUT.signals[::2]
     )
     columns = Columns(older)
-    assert columns.tokens(np.array([[7, 1, 30]])).tolist() == [[7, 30]]
+    assert columns.token_features.tolist() == [LAYOUT.token_column("gaps")]
     assert columns.counts(np.array(LAYOUT.counts)).tolist() == list(older.counts)
     assert columns.signals(np.array(LAYOUT.signals)).tolist() == list(older.signals)
 

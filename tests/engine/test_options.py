@@ -13,7 +13,6 @@ import pytest
 import torch
 
 from engine.config import configure
-from engine.features import LAYOUT
 from engine.history.tokens import latest_tokens
 from engine.log import Log
 from engine.model import sparse
@@ -76,7 +75,7 @@ def shaken(config):
 def test_no_later_token_changes_an_earlier_vector(options):
     encoder = shaken(config := configured(options))
     length = 40 if config.model.is_sliding else config.model.reach()
-    items, tokens = torch.randn(3, length, 32), torch.randint(4, (3, length, 3))
+    items, tokens = torch.randn(3, length, 32), torch.randint(4, (3, length, 4))
     for cut in (1, 5, length - 2):
         lengths = torch.full([3], cut)
         alone = encoder.after(items[:, :cut], tokens[:, :cut], lengths)
@@ -97,7 +96,7 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
     table = torch.from_numpy(bundle.tables.rank.item_vectors)
     if sys.platform == "linux":
         trt = importlib.import_module("tensorrt_rtx")
-        signatures = Signatures(config, LAYOUT, len(table), 64)
+        signatures = Signatures(config, bundle.manifest.layout, len(table), 64)
         assert all(
             build_plan(trt, name, graph, signatures, True) for name, graph in bundle.graphs.items()
         )
@@ -113,8 +112,9 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
             ):
                 is_unbounded = config.model.is_sliding or config.model.attention == "inputs"
                 count = length if is_unbounded else min(length, config.model.reach())
+                columns = served.items.input_items, np.arange(1, 4), len(served.layout.situations)
                 tokens = torch.from_numpy(
-                    latest_tokens(batch.states.of([user]), count, served.items.input_items)[0]
+                    latest_tokens(batch.states.of([user]), count, *columns)[0]
                 )
                 with torch.no_grad():
                     fresh = encoder.after(

@@ -13,9 +13,10 @@ import engine
 from engine import features as f
 from engine.history.history import History
 from engine.history.item_numbers import ItemNumbers
+from engine.history.situations import Situations
 from engine.history.state_cache import StateCache
 from engine.history.states import States, place
-from engine.history.tokens import absorb
+from engine.history.token_coding import TokenCoding
 from engine.loops import loop
 from engine.vocabulary import Names, Vocabulary
 from schemas.event import Event
@@ -24,6 +25,15 @@ from stream_app.live.recommenders import MEGABYTE
 from stream_app.settings import Settings
 
 VOCABULARY = Vocabulary(Names([f"i{n}" for n in range(3000)], [], []))
+CODING = TokenCoding(f.LAYOUT, np.zeros(1, np.int32))
+
+
+def absorb(states, starts, ends, items, events):
+    CODING.absorb(states, starts, ends, items, events, CODING.token_types(events))
+
+
+def cache_of(budget):
+    return StateCache(ItemNumbers(VOCABULARY, 0), budget, CODING, Situations((), ()))
 
 
 def absorb_into(states, user, count):
@@ -57,7 +67,7 @@ def test_a_range_or_a_place_outside_its_array_raises():
 def test_a_ring_of_any_size_gives_each_user_their_own_events(budget):
     chance, caches = (
         random.Random(budget),
-        [StateCache(ItemNumbers(VOCABULARY, 0), budget) for _ in range(2)],
+        [cache_of(budget) for _ in range(2)],
     )
     histories = [History(f"u{n}") for n in range(40)]
     for time in range(1500):
@@ -89,7 +99,7 @@ def test_the_default_budget_holds_a_hundred_thousand_users_of_165_events():
     histories = [
         History(f"u{n}", item_ids[:own], np.zeros(own, f.EVENT)) for n, own in enumerate(lengths)
     ]
-    cache = StateCache(ItemNumbers(VOCABULARY, 0), int(settings.encoding_cache_mb * MEGABYTE / 100))
+    cache = cache_of(int(settings.encoding_cache_mb * MEGABYTE / 100))
     for start in [*range(0, 1000, 50)] * 2:
         cache.update(histories[start : start + 50])
     assert (cache.hits, cache.misses) == (1000, 1000)

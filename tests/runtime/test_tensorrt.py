@@ -11,7 +11,6 @@ import onnxruntime
 import pytest
 import torch
 
-from engine import features as f
 from engine.model.graphs import serving_graphs
 from engine.runtime import tensorrt_builder, tensorrt_executor
 from engine.runtime.signatures import OUTPUTS, Signatures
@@ -31,7 +30,12 @@ def trt():
 
 @pytest.fixture(scope="module")
 def signatures(trained):
-    return Signatures(trained.model.config, f.LAYOUT, len(trained.bundle.vocabulary), users=1024)
+    return Signatures(
+        trained.model.config,
+        trained.bundle.manifest.layout,
+        len(trained.bundle.vocabulary),
+        users=1024,
+    )
 
 
 @pytest.mark.parametrize("graph", GRAPHS)
@@ -80,7 +84,7 @@ def test_a_plan_is_reused_only_for_its_graph_gpu_and_precision(
 def random_inputs(graph, size, signatures, bundle):
     random, config = np.random.default_rng(0), signatures.config
     limits = {
-        "tokens": (signatures.items, f.TOKEN_TYPES, f.GAP_BUCKETS),
+        "tokens": (signatures.items, *signatures.layout.token_limits),
         "profiles": 2,
         "match_contexts": 500,
     }

@@ -1,23 +1,38 @@
 """A log as arrays, sorted by user, then time, then arrival."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+import msgspec
 import numpy as np
 import polars as pl
 
 from engine import features as f
 from engine.arrays import Array, Flags, Floats, Ints
+from engine.history.amounts import NO_DURATION, amount_levels
+from engine.history.situations import Situations
 from engine.history.states import States
-from engine.history.tokens import absorb
+from engine.history.token_coding import TokenCoding
 from engine.log import Log
 from engine.search.successor_counts import count_successors
+from engine.training.data import event_kinds
 from engine.training.data.catalogue import Catalogue
+from engine.vocabulary import Names
 
 _SESSION_GAP_MS = 30 * 60 * 1000
 _REPEATS_MATTER_ABOVE = 0.05
 _USERS_AT_ONCE = 4096
 _TIMED_SHARE, _EVEN_SHARE = 0.15, 0.9
+
+
+def _distinct(events: pl.DataFrame, *columns: str) -> tuple[list[Any], Ints]:
+    """Returns the distinct rows of some columns, and each event's place among them."""
+    distinct = events.select(columns).unique(maintain_order=True)
+    places = events.select(columns).join(
+        distinct.with_row_index(), columns, how="left", nulls_equal=True, maintain_order="left"
+    )
+    return distinct.rows(), places["index"].to_numpy().astype(np.min_scalar_type(len(distinct)))
 
 
 @dataclass(frozen=True)
@@ -32,6 +47,13 @@ class Dataset:
     events: Array  # of `EVENT`
     order: Ints  # its rank in the whole log, by time and arrival
     arrivals: Ints  # its row in the log
+    kind_of: Ints  # its row in `kinds`
+    context_of: Ints  # its row in `contexts`
+
+    kinds: list[event_kinds.Kind]  # all that the log has
+    frequent_kinds: list[event_kinds.Kind]
+    contexts: list[dict[str, str] | None]
+    given: tuple[f.Layout, list[tuple[str, str]]] | None = None  # see `with_layout`
 
     @classmethod
     def of(cls, log: Log) -> Dataset:
@@ -54,6 +76,11 @@ class Dataset:
         records = np.zeros(len(events), f.EVENT)
         records["time"], records["type"] = events["timestamp"], events["type"]
         records["watch_ms"] = events["watch_ms"].fill_null(f.NOT_WATCHED)
+        durations_ms = events["duration_ms"].fill_null(NO_DURATION).to_numpy()
+        values = events["value"].to_numpy()
+        records["amount"] = amount_levels(records["watch_ms"], durations_ms, values)
+        kinds, kind_of = _distinct(events, "type", "name")
+        contexts, context_of = _distinct(events, "context")
         lengths = runs["len"].to_numpy().astype(np.int64)
         return cls(
             catalogue,
@@ -65,6 +92,11 @@ class Dataset:
             records,
             events["order"].to_numpy().astype(np.int64),
             events["arrival"].to_numpy().astype(np.int64),
+            kind_of,
+            context_of,
+            kinds,
+            event_kinds.frequent_kinds(events),
+            [msgspec.json.decode(text) if text else None for (text,) in contexts],
         )
 
     @property
@@ -85,6 +117,34 @@ class Dataset:
         return self.events["time"].copy()
 
     @cached_property
+    def is_positive(self) -> Flags:
+        flags: Flags = f.IS_POSITIVE[self.events["type"]]
+        return flags
+
+    def with_layout(self, layout: f.Layout, names: Names) -> Dataset:
+        """Returns the same events with an earlier model's token types, tasks and situations."""
+        return replace(self, given=(layout, names.situations))
+
+    @cached_property
+    def names(self) -> Names:
+        if self.given:
+            return msgspec.structs.replace(
+                self.catalogue.vocabulary.names, situations=self.given[1]
+            )
+        tokens = self.token_events
+        values = event_kinds.context_values(
+            self.contexts, self.context_of[tokens], self.token_users
+        )
+        values += event_kinds.clock_values(self.times) if self.is_chronological else []
+        return msgspec.structs.replace(self.catalogue.vocabulary.names, situations=values)
+
+    @cached_property
+    def layout(self) -> f.Layout:
+        if self.given:
+            return self.given[0]
+        return event_kinds.layout_for(self.frequent_kinds, self.names.situations)
+
+    @cached_property
     def token_events(self) -> Ints:
         """For each token, its event."""
         return np.flatnonzero(self.types != f.IMPRESSION)
@@ -99,17 +159,69 @@ class Dataset:
 
     @cached_property
     def tokens(self) -> Ints:
-        """[tokens, columns], made by the code that serving uses."""
-        tokens = np.empty((len(self.token_events), f.TOKEN_COLUMNS), np.int32)
+        """[tokens, columns], made by the code that serving uses. Rejected items are not hidden."""
+        first_situation = self.layout.first_situation_column
+        tokens = np.empty((len(self.token_events), 1 + len(self.layout.token_limits)), np.int32)
         for first in range(0, self.user_count, _USERS_AT_ONCE):
             users = np.arange(first, min(self.user_count, first + _USERS_AT_ONCE))
             states = self.empty_states(users)
-            absorb(states, self.starts[users], self.starts[users + 1], self.items, self.events)
+            self.absorb(states, self.starts[users], self.starts[users + 1])
             own = np.arange(self.token_starts[first], self.token_starts[users[-1] + 1])
             shifts = states.column("start") - self.token_starts[users]
             made = states.tokens[own + np.repeat(shifts, states.lengths)]
-            tokens[own] = np.column_stack([made["item"], made["features"]])
+            tokens[own, :first_situation] = np.column_stack([made["item"], made["features"]])
+        situations = Situations(self.layout.situations, self.names.situations)
+        rows = situations.of_contexts(self.contexts)[self.context_of[self.token_events]]
+        tokens[:, first_situation:] = situations.with_times(rows, self.times[self.token_events])
         return tokens
+
+    def inputs(self, tokens: Ints, latest: Ints | None = None) -> Ints:
+        """Returns tokens as the encoder sees them, without the items that were rejected.
+
+        A later token can reject an earlier one, but only if it is no later than `latest`.
+        """
+        inputs: Ints = self.tokens[tokens]
+        is_hidden = self._rejected_at[tokens] <= (tokens if latest is None else latest)
+        inputs[is_hidden, f.TOKEN_ITEM] = f.UNKNOWN
+        return inputs
+
+    @cached_property
+    def _rejected_at(self) -> Ints:
+        """For each token, the first that rejects it, or one past all."""
+        events, never = self.token_events, len(self.token_events)
+        types, token = self.types[events], pl.int_range(never)
+        if not f.IS_NEGATIVE[types].any():
+            return np.broadcast_to(never, never)
+        visits = {"user": self.token_users, "item": self.items[events]}
+        frame = pl.DataFrame(visits | {"run": np.cumsum(self.run_starts)}).with_columns(
+            negative=pl.when(pl.Series(f.IS_NEGATIVE[types])).then(token),
+            dislike=pl.when(pl.Series(types == f.DISLIKE)).then(token),
+        )
+        first = pl.min_horizontal(
+            pl.col("negative").backward_fill().over("run"),
+            pl.col("dislike").backward_fill().over("user", "item"),
+        )
+        return frame.select(first.fill_null(never)).to_series().to_numpy()
+
+    def absorb(self, states: States, starts: Ints, ends: Ints) -> None:
+        """Appends to each state its own range of the events."""
+        self._coding.absorb(states, starts, ends, self.items, self.events, self._token_types)
+
+    @cached_property
+    def _coding(self) -> TokenCoding:
+        return TokenCoding(self.layout, self.catalogue.durations_ms.astype(np.int32))
+
+    @cached_property
+    def _token_types(self) -> Ints:
+        types = np.array([self._coding.token_type(*kind) for kind in self.kinds], np.uint8)
+        return types[self.kind_of]
+
+    def profiles_before(self, events: Ints) -> Ints:
+        """Returns the user's attributes and situation, as the ranker has them before each event."""
+        users, latest = self.users[events], np.searchsorted(self.token_events, events) - 1
+        situations = self.tokens[latest, self.layout.first_situation_column :]
+        has_started = latest >= self.token_starts[users]
+        return np.hstack([self.profiles[users], situations * has_started[:, None]])
 
     def successors(self, take_ups: Ints) -> tuple[Ints, Floats]:
         """Counts the transitions between these tokens' items."""
@@ -141,7 +253,7 @@ class Dataset:
 
     @cached_property
     def repeat_share(self) -> float:
-        """The share of clicks and plays that return to an item after another item or a pause."""
+        """The share of positive events, but for favourites, that return to an item."""
         events = self.token_events
         tokens = pl.DataFrame(
             {
@@ -154,7 +266,8 @@ class Dataset:
         )
         since = pl.col("time", "run").diff().over("user", "item", "type")
         returns = (pl.col("run") > 0) | (pl.col("time") > _SESSION_GAP_MS)
-        taken = tokens.filter(pl.col("type") <= f.PLAY).select(since)
+        is_repeatable = self.is_positive[events] & (self.types[events] != f.FAVOURITE)
+        taken = tokens.filter(is_repeatable).select(since)
         return float(taken.select(returns.sum()).item()) / max(1, len(taken))
 
     @property
@@ -166,16 +279,21 @@ class Dataset:
     def take_ups(self) -> Ints:
         """The tokens at which a user moves on to an item: what the model learns to predict."""
         events = self.token_events
-        opens = self.run_starts & (self.types[events] != f.DISLIKE)
+        opens = self.run_starts & self.is_positive[events]
         if self.exclude_seen:
             pairs = self.token_users.astype(np.int64) * self.item_count + self.items[events]
             opens &= pl.Series(pairs).is_first_distinct().to_numpy()
         return np.flatnonzero(opens)
 
     @cached_property
+    def visits(self) -> Ints:
+        """The positive tokens that open a visit to an item, a user's first and repeats included."""
+        return np.flatnonzero(self.run_starts & self.is_positive[self.token_events])
+
+    @cached_property
     def moves(self) -> Ints:
         """The tokens at which a user goes from one item to another: what lists are judged on."""
-        opens = self.run_starts & (self.types[self.token_events] != f.DISLIKE)
+        opens = self.run_starts & self.is_positive[self.token_events]
         opens[self.token_starts[:-1][np.diff(self.token_starts) > 0]] = False
         return np.flatnonzero(opens)
 

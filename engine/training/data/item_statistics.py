@@ -8,13 +8,14 @@ from engine.training.data.dataset import Dataset
 from engine.training.data.labels import WATCH, TaskExamples
 
 _SNAPSHOTS = 16
-_PRIOR_WEIGHTS = np.array([15.0, 15.0, 150.0, 3.0])  # in examples, for each task
+# The weight of a prior in examples: for clicks and plays, for rarer outcomes, and for watch time.
+_COMMON_PRIOR, _RARE_PRIOR, _WATCH_PRIOR = 15.0, 150.0, 3.0
 _HABIT_WEIGHT = 6.0
-_WITHOUT_LABELS = np.array([0.5, 0.5, 0.5, 30.0])
+_USUAL_RATE, _USUAL_SECONDS = 0.5, 30.0  # without any labels
 
 
 def item_statistics(data: Dataset, examples: TaskExamples, before: float = np.inf) -> Floats:
-    """[items, ITEM_STATISTICS], from the log up to the event whose rank is `before`."""
+    """Returns [items, statistics], from the log up to the event whose rank is `before`."""
     catalogue, size = data.catalogue, data.item_count
     examples = examples.take(examples.order < before)
     take_ups = data.token_events[data.take_ups]
@@ -25,12 +26,12 @@ def item_statistics(data: Dataset, examples: TaskExamples, before: float = np.in
     by_content = _rates_of_like_content(catalogue.content, totals, trials, overall)
     prior = by_content.copy()
     prior[:, WATCH] = _watch_by_duration(catalogue.durations_ms, totals, trials, overall[WATCH])
-    rates = (totals + _PRIOR_WEIGHTS * prior) / (trials + _PRIOR_WEIGHTS)
+    rates = _smoothed(totals, trials, prior)
     shown = trials.max(1)
     columns = [
         _logit(rates[:, :WATCH]),
         np.log(np.maximum(rates[:, WATCH], 1e-3)),
-        shown / (shown + _PRIOR_WEIGHTS[0]),
+        shown / (shown + _COMMON_PRIOR),
         np.log(0.1 + shown / max(float(shown.mean()), 1e-9)),
         np.log(0.1 + taken / max(taken.mean(), 1e-9)),
         np.log1p(catalogue.durations_ms / 1000),
@@ -41,7 +42,7 @@ def item_statistics(data: Dataset, examples: TaskExamples, before: float = np.in
 
 def statistics_before(data: Dataset, counted: TaskExamples, examples: TaskExamples) -> Floats:
     """Each example's item as a snapshot from before the example describes it."""
-    statistics = np.empty((len(examples), f.ITEM_STATISTICS), np.float32)
+    statistics = np.empty((len(examples), data.layout.item_statistics), np.float32)
     bounds = np.quantile(counted.order, np.arange(_SNAPSHOTS) / _SNAPSHOTS, method="lower")
     snapshots = np.searchsorted(bounds, examples.order, "right")
     for snapshot in np.unique(snapshots):
@@ -55,12 +56,20 @@ def item_means(data: Dataset, examples: TaskExamples) -> Floats:
     """[items, tasks]: each item's own mean, smoothed towards the overall one."""
     trials = _sums(examples.items, (~np.isnan(examples.labels)).astype(float), data.item_count)
     totals = _sums(examples.items, np.nan_to_num(examples.labels), data.item_count)
-    means: Floats = (totals + _PRIOR_WEIGHTS * _overall(totals, trials)) / (trials + _PRIOR_WEIGHTS)
-    return means
+    return _smoothed(totals, trials, _overall(totals, trials))
+
+
+def _smoothed(totals: Floats, trials: Floats, prior: Floats, strength: float = 1) -> Floats:
+    weights = np.full(totals.shape[1], _RARE_PRIOR)
+    weights[: f.FAVOURITE], weights[WATCH] = _COMMON_PRIOR, _WATCH_PRIOR
+    rates: Floats = (totals + strength * weights * prior) / (trials + strength * weights)
+    return rates
 
 
 def _overall(totals: Floats, trials: Floats) -> Floats:
-    overall: Floats = (totals.sum(0) + _WITHOUT_LABELS) / (trials.sum(0) + 1)
+    usual = np.full(totals.shape[1], _USUAL_RATE)
+    usual[WATCH] = _USUAL_SECONDS
+    overall: Floats = (totals.sum(0) + usual) / (trials.sum(0) + 1)
     return overall
 
 
@@ -86,7 +95,7 @@ def _rates_of_like_content(
     labels, size = content[items, places], int(content.max()) + 1
     other_totals = _sums(labels, totals[items], size)[labels] - totals[items]
     other_trials = _sums(labels, trials[items], size)[labels] - trials[items]
-    rates = (other_totals + 2 * _PRIOR_WEIGHTS * overall) / (other_trials + 2 * _PRIOR_WEIGHTS)
+    rates = _smoothed(other_totals, other_trials, overall, strength=2)
     count = np.count_nonzero(content, axis=1)[:, None]
     return np.where(count > 0, _sums(items, rates, len(content)) / np.maximum(count, 1), overall)
 

@@ -1,6 +1,7 @@
 """Examples for the task heads: what followed an impression or, without those, a take-up."""
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 import polars as pl
@@ -8,9 +9,11 @@ import polars as pl
 from engine import features as f
 from engine.arrays import Flags, Floats, Ints
 from engine.training.data.dataset import Dataset
-from schemas.recommendation import TASKS, ScoresGiven
+from engine.training.data.event_kinds import task_name
+from schemas.recommendation import ScoresGiven
 
-WATCH = TASKS.index("watch_ms")
+WATCH = -1  # the last task
+_NO_TASK = -2
 _MIN_IMPRESSIONS = 200
 _MIN_LABELS = 10
 _MAX_EXAMPLES = 1_000_000
@@ -22,6 +25,7 @@ class TaskExamples:
     """Sorted by user and time."""
 
     given: ScoresGiven
+    columns: tuple[str, ...]  # the tasks
     users: Ints
     items: Ints
     until: Ints  # features come from the user's events before this one
@@ -35,11 +39,14 @@ class TaskExamples:
         users, items, until, order = (
             each[chosen] for each in (self.users, self.items, self.until, self.order)
         )
-        return TaskExamples(self.given, users, items, until, order, self.labels[chosen])
+        return TaskExamples(
+            self.given, self.columns, users, items, until, order, self.labels[chosen]
+        )
 
     @property
     def tasks(self) -> list[str]:
-        return [task for n, task in enumerate(TASKS) if not np.isnan(self.labels[:, n]).all()]
+        """Those that have labels."""
+        return list(compress(self.columns, ~np.isnan(self.labels).all(0)))
 
 
 def task_examples(data: Dataset, window_ms: int, now_ms: int, seed: int) -> TaskExamples:
@@ -60,6 +67,7 @@ def _after_impressions(data: Dataset, impressions: Ints, window_ms: int) -> Task
     first_of_moment = np.maximum.accumulate(np.where(new_moment, np.arange(len(new_moment)), 0))
     return TaskExamples(
         "impression",
+        data.layout.tasks,
         data.users[impressions],
         data.items[impressions],
         first_of_moment[impressions],
@@ -72,13 +80,19 @@ def _after_take_ups(
     data: Dataset, closed: Flags, window_ms: int, random: np.random.Generator
 ) -> TaskExamples:
     """`click` tells a take-up from items drawn by popularity; the rest are given the take-up."""
-    events = data.token_events[data.take_ups]
+    events = data.token_events[data.visits]
     labels = _outcomes(data, events, window_ms)
     labels[:, f.CLICK] = 1
     if closed.any():  # in a log without times no window ever closes
         labels[~closed[events], f.PLAY :] = np.nan
     taken = TaskExamples(
-        "interaction", data.users[events], data.items[events], events, data.order[events], labels
+        "interaction",
+        data.layout.tasks,
+        data.users[events],
+        data.items[events],
+        events,
+        data.order[events],
+        labels,
     )
     popularity = np.bincount(taken.items, minlength=data.item_count) ** 0.75
     taken = _latest(taken, _MAX_EXAMPLES // (1 + _SAMPLED_NEGATIVES), within_users=True)
@@ -88,30 +102,33 @@ def _after_take_ups(
     examples.items[negative] = random.choice(
         data.item_count, int(negative.sum()), p=popularity / popularity.sum()
     )
-    examples.labels[negative] = (0, np.nan, np.nan, np.nan)
+    examples.labels[negative] = np.nan
+    examples.labels[negative, f.CLICK] = 0
     return examples
 
 
 def _outcomes(data: Dataset, openers: Ints, window_ms: int) -> Floats:
     """Each outcome joins the latest opener of its user and item within the window."""
+    tasks = {task: column for column, task in enumerate(data.layout.tasks)}
+    columns = np.array([tasks.get(task_name(*kind) or "", _NO_TASK) for kind in data.kinds])
     events = pl.DataFrame(
         {
             "pair": data.users.astype(np.int64) * data.item_count + data.items,
             "time": data.times,
-            "type": data.types,
+            "task": columns[data.kind_of],
             "watch": data.events["watch_ms"].astype(np.int64),
         }
     )
     opened = events[openers].select("pair", "time").with_row_index("example")
     joined = (
-        events.filter(pl.col("type") < f.DISLIKE)
+        events.filter(pl.col("task") != _NO_TASK)
         .join_asof(opened, on="time", by="pair", tolerance=window_ms, check_sortedness=False)
         .drop_nulls("example")
     )
-    labels = np.zeros((len(openers), len(TASKS)), np.float32)
-    labels[joined["example"].to_numpy(), joined["type"].to_numpy()] = 1
+    labels = np.zeros((len(openers), len(tasks)), np.float32)
+    labels[joined["example"].to_numpy(), joined["task"].to_numpy()] = 1
     watched = (
-        joined.filter(pl.col("type") == f.PLAY, pl.col("watch") != f.NOT_WATCHED)
+        joined.filter(pl.col("task") == f.PLAY, pl.col("watch") != f.NOT_WATCHED)
         .group_by("example")
         .agg(pl.col("watch").mean())
     )

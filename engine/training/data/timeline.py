@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from engine.arrays import Ints
-from engine.features import FAVOURITE
 from engine.history.states import States
-from engine.history.tokens import absorb
 from engine.search.live_counts import WARM_UP_EVENTS, LiveCounts, count
 from engine.training.data.dataset import Dataset
 
@@ -28,7 +26,7 @@ class Timeline:
             has_earlier = events > data.starts[data.users[events]]
             moments = np.where(has_earlier, data.order[events - 1], data.order[events] - 1)
             self._moments = np.maximum(moments, data.order[events].min() - 1)
-            interactions = np.flatnonzero(data.types <= FAVOURITE)
+            interactions = np.flatnonzero(data.is_positive)
             self._interactions = interactions[np.argsort(data.order[interactions])]
             self._orders = data.order[self._interactions]
             self._passed = max(0, self._until(self._moments) - WARM_UP_EVENTS)
@@ -47,7 +45,7 @@ class Timeline:
         yield from np.split(rows, np.flatnonzero(np.diff(rounds[rows])) + 1)
 
     def interactions_before(self, rows: Ints) -> Ints:
-        """Returns the clicks, plays and favourites between the last round and this one."""
+        """Returns the positive events between the last round and this one."""
         start = self._passed
         if self._in_time:
             self._passed = max(start, self._until(self._moments[rows]))
@@ -66,7 +64,7 @@ class Timeline:
         everyone, absorbed = data.empty_states(users), data.starts[users]
         for rows in self.rounds():
             states = everyone.of(user_of[rows])
-            absorb(states, absorbed[user_of[rows]], events[rows], data.items, data.events)
+            data.absorb(states, absorbed[user_of[rows]], events[rows])
             absorbed[user_of[rows]] = events[rows]
             yield rows, states
 

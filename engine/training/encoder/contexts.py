@@ -36,7 +36,7 @@ def vectors_at(
     vectors = item_table.new_empty(len(tokens), config.width)
     bounds = np.append(np.flatnonzero(opens), len(tokens))
     for batch in batches(Spans(starts, ends), 4096, np.random.default_rng(0)):
-        inputs = torch.from_numpy(data.tokens[batch.tokens]).to(item_table.device)
+        inputs = torch.from_numpy(data.inputs(batch.tokens)).to(item_table.device)
         item_vectors = item_table[inputs[..., TOKEN_ITEM]]
         if masked:
             lengths = torch.from_numpy(batch.real.sum(1)).to(item_table.device)
@@ -61,7 +61,7 @@ def _as_served(encoder: Encoder, item_table: Tensor, data: Dataset, tokens: Ints
         last = tokens[start : start + size, None]
         window = last + np.arange(1 - reach, 1)
         positions = window - data.token_starts[data.token_users[last]]
-        inputs = np.where(positions[..., None] >= 0, data.tokens[window.clip(0)], 0)
+        inputs = np.where(positions[..., None] >= 0, data.inputs(window.clip(0), last), 0)
         tensors = (torch.from_numpy(each).to(table.device) for each in (inputs, positions))
         vectors[start : start + size] = encoder.newest(next(tensors), next(tensors), table)
     return vectors

@@ -56,11 +56,12 @@ def own_predictions(
     tokens = batch.tokens[windows]
     opens = data.run_starts[tokens]
     chosen = opens & batch.real[windows] & (random.random(tokens.shape) < rate / window_share)
+    chosen &= data.is_positive[data.token_events[tokens]]
     chosen[:, 0] = False
     if not chosen.any():
         return None
     rows, columns = np.nonzero(chosen)
-    vectors = encode(data.tokens[tokens])[rows, columns - 1].float()
+    vectors = encode(data.inputs(tokens))[rows, columns - 1].float()
     items, shares = _predict(softmax, vectors, tokens[rows, columns - 1], config)
 
     # A click's play and favourite follow it to the predicted item.

@@ -106,7 +106,7 @@ class EncoderSteps:
 
         def forward() -> list[Tensor]:
             column_vectors = self._learner.items(self._tensor(columns.items))
-            inputs, encode = data.tokens[batch.tokens], partial(self._encode, column_vectors)
+            inputs, encode = data.inputs(batch.tokens), partial(self._encode, column_vectors)
             predicted = None
             if sampling_rate and not self._masked:
                 softmax = Softmax(data, columns, column_vectors)

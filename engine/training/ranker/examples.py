@@ -22,6 +22,7 @@ from engine.search.tables import SearchTables
 from engine.training.data.dataset import Dataset
 from engine.training.data.item_statistics import statistics_before
 from engine.training.data.labels import TaskExamples
+from engine.training.data.repurchases import bought_again
 from engine.training.data.timeline import Timeline
 from engine.training.encoder.contexts import vectors_at
 
@@ -40,6 +41,7 @@ class SequenceExamples(NamedTuple):
 
     user_vectors: Floats
     counts: Floats
+    profiles: Ints
     found: Found
 
 
@@ -58,7 +60,7 @@ def counts_examples(
     for rows, states in Timeline(data, examples.until, in_time=False).states():
         counts[rows] = states.counts
         signals[rows] = content.describe(states, examples.items[rows, None])[:, 0]
-    profiles = data.profiles[examples.users]
+    profiles = data.profiles_before(examples.until)
     return CountsExamples(counts, profiles, statistics_before(data, counted, examples), signals)
 
 
@@ -97,15 +99,18 @@ class Replay:
             for column, values in zip(found, search.describe(states, candidates), strict=True):
                 column[rows] = values
             counts[rows] = states.counts
-        return SequenceExamples(vectors, counts, found)
+        return SequenceExamples(vectors, counts, self._data.profiles_before(until), found)
 
     def _rounds(self, until: Ints, turns: Turns) -> Iterator[tuple[Ints, Search, States, Permits]]:
         """The search's live counts stand as they did at each round's time."""
-        data, names = self._data, self._data.catalogue.vocabulary.names
+        data, names = self._data, self._data.names
         live = LiveCounts.empty(data.item_count) if self._is_live else None
         repeats = Repeats(from_every_source=not data.exclude_seen, current_item=True)
-        search = Search(self._tables, self._index, self._config, names, turns, repeats, live)
+        search = Search(
+            self._tables, self._index, self._config, names, data.layout, turns, repeats, live
+        )
         permits = Permits.without_rules(data.item_count, exclude_seen=False)
+        permits = permits._replace(bought_again=bought_again(data))
         timeline = Timeline(data, until, self._is_live)
         for rows, states in timeline.states():
             if live:

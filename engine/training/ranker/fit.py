@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 
 from engine.arrays import Array, Flags, Floats, Ints
-from engine.config import Config, LossWeights
+from engine.config import Config
 from engine.features import CLICK, UNKNOWN
 from engine.model.ranker import CountsTower, describe_user
 from engine.model.sequence_tower import Matches, SequenceTower
@@ -17,7 +17,6 @@ from engine.training.data.labels import WATCH, TaskExamples
 from engine.training.progress import Progress
 from engine.training.ranker.descent import Descent, Objective, descend
 from engine.training.ranker.examples import CountsExamples, SequenceExamples
-from schemas.recommendation import TASKS
 
 _SHRINKAGE = 0.1  # in logits
 _RATE, _EXAMPLES_PER_STEP = 0.004, 256
@@ -26,18 +25,18 @@ _SIGNALS_RATE, _SIGNALS_EXAMPLES_PER_STEP, _SIGNALS_EPOCHS = 0.015, 96, 3
 _JOINT_RATE = 0.002
 
 
-def task_loss(logits: Tensor, labels: Tensor, weights: LossWeights) -> Tensor:
+def task_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     """Log loss for the outcomes. Watch time has a gamma loss, whose minimum is at the mean."""
     known, labels = ~labels.isnan(), labels.nan_to_num()
     outcomes = binary_cross_entropy_with_logits(
         logits[:, :WATCH], labels[:, :WATCH], reduction="none"
     )
     watch = labels[:, WATCH:] * torch.exp(-logits[:, WATCH:]) + logits[:, WATCH:]
-    return (torch.cat([outcomes, watch], 1) * known).mean(0) @ _task_weights(weights, logits)
+    return (torch.cat([outcomes, watch], 1) * known).mean(0) @ weights
 
 
-def _task_weights(weights: LossWeights, like: Tensor) -> Tensor:
-    return like.new_tensor([getattr(weights, task) for task in TASKS])
+def _task_weights(config: Config, tasks: Sequence[str], like: Tensor) -> Tensor:
+    return like.new_tensor(list(map(config.loss.of, tasks)))
 
 
 def fit_counts_tower(
@@ -60,9 +59,8 @@ def fit_counts_tower(
         )
         return predicted.squeeze(1)
 
-    objective = Objective(
-        lambda rows: task_loss(logits(rows), targets[rows], config.loss), validating
-    )
+    weights = _task_weights(config, tower.layout.tasks, targets)
+    objective = Objective(lambda rows: task_loss(logits(rows), targets[rows], weights), validating)
     descent = Descent(config.ranker.max_epochs, _RATE, _EXAMPLES_PER_STEP, config.training.seed)
     descend(tower, [objective], descent, partial(progress, "Training the task heads"))
     with torch.no_grad():
@@ -109,13 +107,12 @@ class SequenceFit:
         curvature[:, WATCH] = 1
         if tasks.given == "interaction":
             curvature[:, CLICK] = 0  # counts say nothing about it
-        prices = (
-            _SHRINKAGE * curvature * ~targets.isnan() * _task_weights(self._config.loss, targets)
-        )
+        weights = _task_weights(self._config, tasks.columns, targets)
+        prices = _SHRINKAGE * curvature * ~targets.isnan() * weights
 
         def loss(rows: Ints) -> Tensor:
             corrections = self.forward(examples, rows)[1][:, 0]
-            fit = task_loss(base_logits[rows] + corrections, targets[rows], self._config.loss)
+            fit = task_loss(base_logits[rows] + corrections, targets[rows], weights)
             return fit + (prices[rows] * corrections.abs()).sum(1).mean()
 
         self._objectives.append(Objective(loss, validating))
@@ -163,15 +160,17 @@ class SequenceFit:
         self._tower.fit_scale(signals[candidates != UNKNOWN], affinity[candidates != UNKNOWN])
 
     def forward(self, examples: SequenceExamples, rows: Ints) -> tuple[Tensor, Tensor]:
-        vectors, counts, candidates, items, *found = _tensors(
-            [column[rows] for column in (examples.user_vectors, examples.counts, *examples.found)],
-            self._item_table.device,
+        columns = examples.user_vectors, examples.counts, examples.profiles, *examples.found
+        vectors, counts, profiles, candidates, items, *found = _tensors(
+            [column[rows] for column in columns], self._item_table.device
         )
         tower, table, is_trained = self._tower, self._item_table, self._is_trained
         if not self._with_esu:
             with torch.no_grad():
                 affinity = tower.affinity(vectors, candidates, table)
-            return tower.weigh(affinity, counts, candidates, found[-1], tower.from_vectors.bias)
+            return tower.weigh(
+                affinity, counts, profiles, candidates, found[-1], tower.from_vectors.bias
+            )
         if len(table) > items.numel():
             # Project only the items in use. The unknown item keeps row 0.
             used = torch.cat([items.new_zeros(1), candidates.flatten(), items.flatten()]).unique()
@@ -180,7 +179,7 @@ class SequenceFit:
             table, is_trained = table[used], is_trained[used]
         esu_vectors = self._tower.project(table) * is_trained
         next_logits, corrections, _ = self._tower(
-            vectors, counts, candidates, Matches(items, *found), table, esu_vectors
+            vectors, counts, profiles, candidates, Matches(items, *found), table, esu_vectors
         )
         return next_logits, corrections
 
