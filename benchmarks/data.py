@@ -1,6 +1,7 @@
 """The public data sets, from STREAMREC_DATA_DIR."""
 
 import os
+from itertools import compress
 from pathlib import Path
 
 import polars as pl
@@ -13,6 +14,10 @@ from stream_app.ingest.records import FileReader, ReadOptions
 FOLDER = Path(os.environ.get("STREAMREC_DATA_DIR", "../shared/data"))
 KUAIRAND_VALIDATION_MS, KUAIRAND_TEST_MS = 1651507200000, 1651680000000
 TAOBAO_MS = 1511539200000, 1512316800000
+_GENRES = (
+    "unknown Action Adventure Animation Children's Comedy Crime Documentary Drama Fantasy "
+    "Film-Noir Horror Musical Mystery Romance Sci-Fi Thriller War Western"
+).split()
 
 
 def _events(frame: pl.DataFrame) -> pl.DataFrame:
@@ -47,7 +52,7 @@ def timed(name: str, before_ms: int | None = None) -> Log:
 def real_log(name: str) -> Log:
     """`lastfm-1k`, `globo` or `taobao` in order, with one event for each user and time."""
     if name == "taobao":
-        frame, items = _taobao()
+        frame, items = _taobao({"fav": "favourite"})
     else:
         frame = pl.read_parquet(FOLDER / name / "events.parquet")
         frame = frame.select(each for each in frame.columns if each in EVENT_COLUMNS)
@@ -57,7 +62,7 @@ def real_log(name: str) -> Log:
     return Log(_events(frame.sort("timestamp", maintain_order=True)), items)
 
 
-def _taobao() -> tuple[pl.DataFrame, list[Item]]:
+def _taobao(types: dict[str, str]) -> tuple[pl.DataFrame, list[Item]]:
     names = ["user_id", "item_id", "category", "type", "timestamp"]
     rows = pl.read_csv(
         FOLDER / "taobao/UserBehavior.csv.gz",
@@ -66,11 +71,49 @@ def _taobao() -> tuple[pl.DataFrame, list[Item]]:
         infer_schema=False,
     ).with_columns(
         timestamp=pl.col("timestamp").cast(pl.Int64) * 1000,
-        type=pl.when(pl.col("type") == "fav").then(pl.lit("favourite")).otherwise(pl.lit("click")),
+        type=pl.col("type").replace_strict(types, default="click"),
     )
     rows = rows.filter(pl.col("timestamp").is_between(*TAOBAO_MS))
     categories = dict(rows.select("item_id", "category").iter_rows())
     return rows.drop("category"), [Item(each, None, [own]) for each, own in categories.items()]
+
+
+def taobao_with_purchases() -> Log:
+    frame, items = _taobao({"fav": "favourite", "cart": "cart", "buy": "purchase"})
+    return Log(_events(frame.sort("timestamp", maintain_order=True)), items)
+
+
+def globo_with_context() -> Log:
+    frame = pl.read_parquet(FOLDER / "globo/events.parquet").sort("timestamp", maintain_order=True)
+    frame = frame.unique(["user_id", "timestamp"], keep="first", maintain_order=True)
+    context = pl.struct(pl.col("device", "region", "referrer").cast(pl.String)).struct.json_encode()
+    return Log(_events(frame.select("user_id", "item_id", "type", "timestamp", context=context)))
+
+
+def beauty_with_titles(without_last: int) -> Log:
+    log = sequences("amazon-beauty", without_last, attributes=True)
+    titles = {each.item_id: each.title for each in _reader("amazon-beauty/titles.parquet").items()}
+    return Log(
+        log.events, [item.updated({"title": titles.get(item.item_id)}) for item in log.items]
+    )
+
+
+def movielens_100k(with_dislikes: bool) -> Log:
+    """Ratings of 5 are favourites, and the others clicks or, below 3, dislikes."""
+    names = ["user_id", "item_id", "rating", "timestamp"]
+    rows = pl.read_csv(
+        FOLDER / "ml-100k/u.data", separator="\t", has_header=False, new_columns=names
+    )
+    types = {5: "favourite"} | ({1: "dislike", 2: "dislike"} if with_dislikes else {})
+    rows = rows.with_columns(
+        type=pl.col("rating").replace_strict(types, default="click"),
+        timestamp=pl.col("timestamp") * 1000,
+    )
+    films = [
+        line.split("|") for line in (FOLDER / "ml-100k/u.item").read_text("latin-1").splitlines()
+    ]
+    items = [Item(film[0], film[1], list(compress(_GENRES, map(int, film[5:])))) for film in films]
+    return Log(_events(rows.drop("rating").sort("timestamp", maintain_order=True)), items)
 
 
 def sessions(file: str) -> list[list[str]]:

@@ -162,7 +162,8 @@ def swaps_keep_memory_flat(model: Model, name: str) -> bool:
 
 def learns(config: Config, device: torch.device) -> bool:
     """Whether our model and optimiser learn "the next item is this one's successor" in bfloat16."""
-    items = ItemEmbedding(torch.zeros(200, 1, dtype=torch.int32), config.model.width).to(device)
+    content, text = torch.zeros(200, 1, dtype=torch.int32), torch.zeros(200, 0, dtype=torch.int8)
+    items = ItemEmbedding(content, text, config.model.width).to(device)
     encoder, losses = new_encoder(config.model, dropout=0.1).to(device), []
     optimiser = Optimiser(items, encoder, TrainingConfig())
     for _ in range(40):

@@ -120,6 +120,11 @@ class RankerConfig(Section, frozen=True):
     max_examples: Count = 60_000
 
 
+class TextConfig(Section, frozen=True):
+    enabled: bool = True
+    model: str | None = None  # a sentence-embedding model's folder, or its name on the hub
+
+
 class LossWeights(Section, frozen=True):
     next: Weight = 1.0
     click: Weight = 1.0
@@ -187,6 +192,7 @@ class Config(Section, frozen=True):
     retrieval: RetrievalConfig = RetrievalConfig()
     gsu: GsuConfig = GsuConfig()
     ranker: RankerConfig = RankerConfig()
+    text: TextConfig = TextConfig()
     loss: LossWeights = LossWeights()
     training: TrainingConfig = TrainingConfig()
     scheduled_sampling: ScheduledSampling = ScheduledSampling()

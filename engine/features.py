@@ -32,6 +32,7 @@ AMOUNT_LEVELS = 48
 
 MAX_ATTRIBUTES = 16
 MAX_SITUATIONS = 10
+TEXT_WIDTH, TEXT_STEPS = 256, 127  # a text vector has so many bytes, and this length
 ITSELF, NEIGHBOUR, RECENT = range(RELATIONS := 3)
 EVENT_AGES, TIME_AGES = 12, 4
 _OTHER_ITEM_STATISTICS = 6
@@ -112,6 +113,7 @@ LAYOUT = Layout(
         *("live.lately after previous", "live.after previous", "live.second after previous"),
         *("support.interactions", "support.untrained", "support.of current", "support.lately"),
         *("shown.times", "shown.lately"),
+        *("text.latest", "text.recent", "text.best"),
     ),
 )
 

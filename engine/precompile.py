@@ -26,7 +26,7 @@ def main() -> None:
         return
     if flags.processor:
         use_processor(flags.processor)
-    for package in ("engine.history", "engine.rules", "engine.search"):
+    for package in ("engine.history", "engine.rules", "engine.search", "engine.text"):
         for module in pkgutil.iter_modules(importlib.import_module(package).__path__):
             importlib.import_module(f"{package}.{module.name}")
     load_all()

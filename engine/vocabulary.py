@@ -1,5 +1,6 @@
 import math
 import sys
+from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import repeat
 
@@ -8,6 +9,10 @@ import numpy as np
 
 from engine.arrays import Ints
 from engine.features import MAX_ATTRIBUTES, UNKNOWN
+from schemas.catalogue import ItemAttribute
+
+_LONGEST_LABEL = 100  # characters
+_MOST_VALUES = 6  # of one attribute
 
 
 class Names(msgspec.Struct):
@@ -17,6 +22,7 @@ class Names(msgspec.Struct):
     labels: list[str]
     attributes: list[tuple[str, str]]
     situations: list[tuple[str, str]] = []
+    item_attributes: dict[str, list[float]] = {}  # each with the edges of its ranges, if any
 
     @property
     def category_labels(self) -> int:
@@ -25,11 +31,27 @@ class Names(msgspec.Struct):
 
 
 def content_labels(
-    duration_ms: float | None, creator: str | None, categories: Iterable[str]
+    duration_ms: float | None,
+    creator: str | None,
+    categories: Iterable[str],
+    attributes: Mapping[str, ItemAttribute],
+    chosen: Mapping[str, list[float]],
 ) -> list[str]:
-    length = [f"length:{int(math.log2(1 + duration_ms / 1000))}"] if duration_ms else []
-    by = [f"creator:{creator}"] if creator else []
-    return length + by + [f"category:{category}" for category in dict.fromkeys(categories)]
+    """`chosen` has the attributes that the model reads."""
+    labels = [f"length:{int(math.log2(1 + duration_ms / 1000))}"] if duration_ms else []
+    labels += [f"creator:{creator}"] if creator else []
+    labels += [f"category:{category}" for category in dict.fromkeys(categories)]
+    for name, edges in chosen.items():
+        labels += attribute_labels(name, attributes[name], edges) if name in attributes else []
+    return labels
+
+
+def attribute_labels(name: str, value: ItemAttribute, edges: Sequence[float]) -> list[str]:
+    if isinstance(value, str | bool | list):
+        texts = [str(each).casefold() for each in (value if isinstance(value, list) else [value])]
+        short = dict.fromkeys(text for text in texts if len(text) <= _LONGEST_LABEL)
+        return [f"field:{name}={text}" for text in short][:_MOST_VALUES]
+    return [f"field:{name}#{bisect_left(edges, value)}" if edges else f"field:{name}={value:g}"]
 
 
 class Vocabulary:

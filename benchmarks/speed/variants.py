@@ -18,8 +18,11 @@ from engine.runtime.tables import Tables
 
 def reopened(bundle: Bundle, **overrides: object) -> TrainedModel:
     config, names = configure(bundle.manifest.config, overrides), bundle.vocabulary.names
+    search = bundle.tables.search
     network = Network(
-        ItemEmbedding(torch.from_numpy(bundle.tables.search.content), config.model.width),
+        ItemEmbedding(
+            *map(torch.from_numpy, (search.content, search.text_vectors)), config.model.width
+        ),
         new_encoder(config.model, bundle.manifest.layout),
         Ranker(config, len(names.attributes) + 1, bundle.manifest.layout),
     )
@@ -45,9 +48,8 @@ def _grown(count: int) -> TrainedModel:
     trained = len(model.names.items)
     parents = np.append(0, np.arange(count) % trained + 1)
     arrays = model.tables.arrays()
-    per_label = {
-        name: arrays.pop(name) for name in ("label_shares", "label_profiles", "label_items")
-    }
+    others = ("label_shares", "label_profiles", "label_items", "text_profiles", "text_weights")
+    per_label = {name: arrays.pop(name) for name in others}
     arrays = {name: table[parents] for name, table in arrays.items()}
     copies = arrays["item_vectors"][trained + 1 :]
     copies += (

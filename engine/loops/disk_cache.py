@@ -22,7 +22,15 @@ from numba.misc.appdirs import AppDirs
 _ENGINE = Path(__file__).parents[1]
 PACKAGED = _ENGINE / "__pycache__" / "loops"
 # The import rules keep these from depending on any other part.
-_SOURCES = ("*.py", "loops/*.py", "history/*.py", "rules/*.py", "search/*.py", "../schemas/*.py")
+_SOURCES = (
+    "*.py",
+    "loops/*.py",
+    "history/*.py",
+    "rules/*.py",
+    "search/*.py",
+    "text/ngrams.py",
+    "../schemas/*.py",
+)
 
 # Code for a level runs on every processor that has it, so an image can bring it along.
 X86_LEVELS = {

@@ -1,17 +1,20 @@
 import torch
 from torch import Tensor, nn
 
-from engine.features import UNKNOWN
+from engine.features import TEXT_STEPS, UNKNOWN
+
+_ITEMS_AT_ONCE = 65_536
 
 
 class ItemEmbedding(nn.Module):
-    """An item's vector: its id's plus its content's. Input and output share it."""
+    """An item's vector: its id's plus its labels' and its text's. Input and output share it."""
 
     content: Tensor
     content_weights: Tensor
+    text: Tensor
 
-    def __init__(self, content: Tensor, width: int, sparse: bool = False) -> None:
-        """`content` is [items, labels]: each item's category and creator indices, padded."""
+    def __init__(self, content: Tensor, text: Tensor, width: int, sparse: bool = False) -> None:
+        """`content` is [items, labels], padded. `text` may have no columns."""
         super().__init__()
         self.ids = nn.Embedding(len(content), width, sparse=sparse)
         self.labels = nn.EmbeddingBag(int(content.max()) + 1, width, mode="sum", sparse=sparse)
@@ -21,12 +24,17 @@ class ItemEmbedding(nn.Module):
         self.register_buffer("content", content)
         weights = present / present.sum(1, keepdim=True).clamp(min=1).sqrt()
         self.register_buffer("content_weights", weights, persistent=False)
+        self.register_buffer("text", text, persistent=False)
+        self.from_text = nn.Parameter(torch.zeros(text.shape[1], width)) if text.shape[1] else None
 
     def forward(self, items: Tensor) -> Tensor:
         content = self.labels(self.content[items], per_sample_weights=self.content_weights[items])
         vectors: Tensor = self.ids(items) + content
+        if self.from_text is not None:
+            vectors = vectors + (self.text[items] / TEXT_STEPS @ self.from_text).to(vectors.dtype)
         return vectors
 
     @torch.no_grad()
     def table(self) -> Tensor:
-        return self.forward(torch.arange(len(self.content), device=self.content.device))
+        items = torch.arange(len(self.content), device=self.content.device)
+        return torch.cat(list(map(self.forward, items.split(_ITEMS_AT_ONCE))))

@@ -12,9 +12,12 @@ import numpy as np
 from engine.arrays import Ints
 from engine.rules.conditions import BANNED, NO_CATEGORIES, OPEN, Conditions
 from engine.rules.permits import Permits
-from schemas.catalogue import Item
+from engine.text.item_text import NO_TEXT, ItemText
+from schemas.catalogue import Item, ItemAttribute
 
 _LATEST_ITEMS = 2000
+_LATEST_TEXTS = 10_000
+_NO_ATTRIBUTES: Mapping[str, ItemAttribute] = {}
 
 
 class Change(NamedTuple):
@@ -31,6 +34,8 @@ class Entry(NamedTuple):
     categories: tuple[str, ...] = ()
     creator: str | None = None
     duration_ms: int | None = None
+    attributes: Mapping[str, ItemAttribute] = _NO_ATTRIBUTES
+    text_digest: int = NO_TEXT
 
     @property
     def is_on_offer(self) -> bool:
@@ -47,6 +52,8 @@ class LiveCatalogue:
         self.changes = 0
         self.conditions = Conditions()
         self._entries: dict[str, Entry] = {}  # in the order of their last change
+        # Only the latest new or changed ones, since a model has those that it was trained with.
+        self.texts: OrderedDict[str, ItemText] = OrderedDict()
         self._category_sets: dict[tuple[str, ...], tuple[tuple[str, ...], int]] = {}
         # The latest items on offer in each category, and under None in any.
         self._latest: dict[str | None, OrderedDict[str, int]] = defaultdict(OrderedDict)
@@ -71,6 +78,8 @@ class LiveCatalogue:
                 categories,
                 item.creator and sys.intern(item.creator),
                 item.duration_ms,
+                item.attributes or _NO_ATTRIBUTES,
+                self._note_text(item_id, ItemText.of(item)),
             )
             self._update_latest(item_id, self._entries.pop(item_id, _NO_ENTRY), entry)
             self._entries[item_id] = entry
@@ -98,6 +107,15 @@ class LiveCatalogue:
         lists = (reversed(self._latest[name].items()) for name in names if name in self._latest)
         newest_first = heapq.merge(*lists, key=lambda pair: pair[1], reverse=True)
         return (item_id for item_id, _ in islice(newest_first, _LATEST_ITEMS))
+
+    def _note_text(self, item_id: str, text: ItemText) -> int:
+        """Returns its digest."""
+        if (digest := text.digest) != self[item_id].text_digest:
+            self.texts[item_id] = text
+            self.texts.move_to_end(item_id)
+            if len(self.texts) > _LATEST_TEXTS:
+                self.texts.popitem(last=False)
+        return digest
 
     def _shared(self, categories: tuple[str, ...]) -> tuple[tuple[str, ...], int]:
         if categories not in self._category_sets:

@@ -14,6 +14,8 @@ from engine.runtime import format_1
 from engine.runtime.tables import Tables
 from engine.search.index import ItemIndex
 from engine.search.mixture import Source, fixed_turns
+from engine.text import sentence_model
+from engine.text.encoder import TextEncoder, TextSource
 from engine.vocabulary import Names, Vocabulary
 from schemas.errors import StreamrecError
 from schemas.recommendation import ScoresGiven
@@ -46,6 +48,8 @@ class Facts(msgspec.Struct):
     requested: Config  # before the data chose what it left open
     sources: list[tuple[Source, int]] = []  # the turns in which they give candidates
     live_counts: bool = False
+    text: TextSource | None = None
+    items_with_text: int = 0
 
 
 class Manifest(msgspec.Struct):
@@ -63,7 +67,12 @@ class Manifest(msgspec.Struct):
     @property
     def files(self) -> list[str]:
         """All that are read, but the manifest."""
-        return [VOCABULARY, WEIGHTS, TABLES, PROBES, INDEX, *self.graph_files.values()]
+        own = [VOCABULARY, WEIGHTS, TABLES, PROBES, INDEX, *self.graph_files.values()]
+        return own + self.text_files
+
+    @property
+    def text_files(self) -> list[str]:
+        return list(sentence_model.FILES) if self.facts.text == "sentence model" else []
 
 
 @dataclass(frozen=True)
@@ -76,6 +85,7 @@ class Bundle:
     weights: dict[str, Array]
     probes: dict[str, Array]
     index: ItemIndex | None  # left unread where an exact product is faster
+    text_encoder: TextEncoder | None
 
     @classmethod
     def load(cls, folder: Path) -> Bundle:
@@ -93,7 +103,16 @@ class Bundle:
             load_file(folder / WEIGHTS),
             format_1.upgraded_probes(probes) if is_old else probes,
             load_index(folder, tables) if indexed else None,
+            _text_encoder(folder, manifest, tables),
         )
+
+
+def _text_encoder(folder: Path, manifest: Manifest, tables: Tables) -> TextEncoder | None:
+    if not manifest.facts.text:
+        return None
+    files = {name: (folder / name).read_bytes() for name in manifest.text_files}
+    model = sentence_model.SentenceModel(files) if files else None
+    return TextEncoder(manifest.facts.text, tables.text_weights, model)
 
 
 def load_index(folder: Path, tables: Tables) -> ItemIndex:

@@ -1,6 +1,7 @@
 """Writes a trained model as a bundle."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import msgspec
@@ -42,6 +43,7 @@ class TrainedModel:
     names: Names
     network: Network
     tables: Tables
+    text_files: Mapping[str, bytes] = field(default_factory=dict)  # of a sentence model
 
     def with_facts(self, **facts: object) -> TrainedModel:
         return replace(self, facts=msgspec.structs.replace(self.facts, **facts))
@@ -66,6 +68,8 @@ def write_bundle(model: TrainedModel, folder: Path) -> Manifest:
     (folder / bundle.TABLES).write_bytes(safetensors.numpy.save(tables))
     (folder / bundle.PROBES).write_bytes(safetensors.numpy.save(probes))
     (folder / bundle.VOCABULARY).write_bytes(msgspec.json.encode(model.names))
+    for name, content in model.text_files.items():
+        (folder / name).write_bytes(content)
     cells = cluster(model.tables.rank.item_vectors)
     (folder / bundle.INDEX).write_bytes(safetensors.numpy.save({"cells": cells}))
 

@@ -54,11 +54,18 @@ def upgraded_probes(probes: dict[str, Array]) -> dict[str, Array]:
 
 def upgraded_tables(arrays: dict[str, Array]) -> dict[str, Array]:
     """No source of such a model reads a label's items, and all its items count as trained."""
+    items = len(arrays["item_vectors"])
     return arrays | {
+        "text_vectors": np.zeros((items, 0), np.int8),
+        "text_neighbours": np.zeros((items, 0), np.int32),
+        "text_similarities": np.zeros((items, 0), np.uint8),
+        "text_profiles": arrays["label_profiles"][:0],
+        "text_weights": np.zeros(0, np.float32),
+        "text_digests": np.zeros(items, np.uint32),
         "label_items": np.zeros((len(arrays["label_shares"]), 1), np.int32),
-        "recent_support": np.ones(len(arrays["item_vectors"]), np.float32),
-        "support": np.ones(len(arrays["item_vectors"]), np.float32),
-        "durations_ms": np.zeros(len(arrays["item_vectors"]), np.int32),
+        "recent_support": np.ones(items, np.float32),
+        "support": np.ones(items, np.float32),
+        "durations_ms": np.zeros(items, np.int32),
         "bought_again": np.zeros(1, np.bool_),
     }
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from engine.arrays import Array, Flags, Floats, Ints
-from engine.features import UNKNOWN
+from engine.features import TEXT_STEPS, UNKNOWN
 from engine.search.tables import SearchTables
 
 
@@ -22,6 +22,9 @@ class Tables(NamedTuple):
     rank: RankTables
     # The rank tables side by side. Row 0 is the mean item, and each other how a label's differ.
     label_profiles: Floats
+    text_profiles: Floats  # how each axis of a text vector moves an item beyond that
+    text_weights: Floats  # of the `TextEncoder`
+    text_digests: Ints
     durations_ms: Ints  # 0 where unknown
     bought_again: Flags
 
@@ -38,9 +41,11 @@ class Tables(NamedTuple):
         return self.search._asdict() | self.rank._asdict() | others
 
 
-def content_profiles(label_profiles: Floats, labels: Ints) -> Floats:
-    """Describes items by their labels alone: the mean item, moved towards those that share them."""
+def content_profiles(
+    label_profiles: Floats, text_profiles: Floats, labels: Ints, text_vectors: Ints
+) -> Floats:
+    """Describes items by their content alone: the mean item, moved towards those like them."""
     present = (labels != UNKNOWN)[..., None]
-    moves = (label_profiles[labels] * present).sum(1)
-    profiles: Floats = label_profiles[0] + moves / np.sqrt(np.maximum(present.sum(1), 1))
+    moves = (label_profiles[labels] * present).sum(1) / np.sqrt(np.maximum(present.sum(1), 1))
+    profiles: Floats = label_profiles[0] + moves + text_vectors @ text_profiles / TEXT_STEPS
     return profiles

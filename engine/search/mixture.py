@@ -20,6 +20,7 @@ Source = Literal[
     "own frequent items",
     "own like items",
     "like items",
+    "like text",
     "live steps",
     "popular now",
 ]

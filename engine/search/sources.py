@@ -5,7 +5,7 @@ import numpy as np
 from engine.arrays import Floats, Ints
 from engine.history.states import States
 from engine.rules.permits import Permits
-from engine.search import content, live, own_items, own_steps, shown, support, transitions
+from engine.search import content, live, own_items, own_steps, shown, support, text, transitions
 from engine.search.live_counts import LiveCounts
 from engine.search.mixture import Source
 from engine.search.tables import SearchTables
@@ -14,11 +14,12 @@ from engine.search.tally import Tally
 
 class Sources:
     def __init__(self, tables: SearchTables, live_counts: LiveCounts | None) -> None:
-        """`tables.content` has a row for every item that a history may hold."""
+        """`tables.content` and `text_vectors` have a row for every item that a history may hold."""
         self._tables, self.live_counts = tables, live_counts
         self._transitions = transitions.Transitions(tables.successors, tables.successor_shares)
         self._content = content.ContentMatch(tables.content, tables.label_shares)
         self._tally = Tally.empty(len(tables.content))
+        self._latest_items = np.zeros(text.VISITS, np.int32)
 
     def propose(self, source: Source, states: States, permits: Permits, count: int) -> Ints:
         """Returns [users, count] of items that the users may be shown, best first and padded."""
@@ -40,6 +41,9 @@ class Sources:
                 own_items.propose_alike(states, permits, *labels, chosen)
             case "like items":
                 content.propose(states, permits, *labels, tables.label_items, chosen)
+            case "like text":
+                lists = tables.text_neighbours, tables.text_similarities
+                text.propose(states, permits, *lists, tally, self._latest_items, chosen)
             case "live steps" if live_counts:
                 live.propose_successors(states, permits, live_counts, tally, chosen)
             case "popular now" if live_counts:
@@ -53,6 +57,8 @@ class Sources:
         own_steps.describe(states, self._tally, candidates, signals)
         own_items.describe(states, candidates, signals)
         shown.describe(states, self._tally, candidates, signals)
+        if (vectors := self._tables.text_vectors).shape[1]:
+            text.describe(states, vectors, self._latest_items, candidates, signals)
         if self.live_counts:
             live.describe(states, self.live_counts, self._tally, candidates, signals)
         support.describe(

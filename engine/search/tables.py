@@ -16,3 +16,6 @@ class SearchTables(NamedTuple):
     label_items: Ints  # for each label, the most taken items that have it
     support: Floats  # the log of one plus the interactions that the encoder learned from
     recent_support: Floats  # the same, with the log's earlier interactions faded
+    text_vectors: Ints  # without columns, if the items have no text
+    text_neighbours: Ints
+    text_similarities: Ints

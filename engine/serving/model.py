@@ -53,7 +53,7 @@ class ServedModel:
         self.exclude_seen = facts.exclude_seen if by_rule is None else by_rule
         self.layout = layout = bundle.manifest.layout
         self._columns, self.heads = Columns(layout), Heads(layout.tasks, facts.tasks)
-        self.items = ModelItems(bundle.tables, bundle.vocabulary, bool(by_rule))
+        self.items = ModelItems(bundle, bool(by_rule))
         self.backend, self.passed_over = open_backend(choice, bundle, self.items.tables)
         self.coding = TokenCoding(layout, self.items.durations_ms)
         situations = Situations(layout.situations, self.vocabulary.names.situations)

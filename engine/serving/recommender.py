@@ -41,6 +41,11 @@ class Recommender:
         for each in self.models:
             each.apply_catalogue(self.catalogue)
 
+    def prepare_catalogue(self, changes: Sequence[Change]) -> None:
+        """Lets another thread take the slow part of `update_catalogue` off the scoring one."""
+        for each in self.models:
+            each.items.prepare(changes)
+
     def update_catalogue(self, changes: Iterable[Change]) -> None:
         self.catalogue.apply(changes)
         self.use(self.model, self.canary)

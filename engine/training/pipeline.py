@@ -9,7 +9,7 @@ from engine.log import Log
 from engine.model.graphs import new_encoder
 from engine.model.items import ItemEmbedding
 from engine.model.ranker import Ranker
-from engine.runtime.bundle import Facts
+from engine.runtime.bundle import Bundle, Facts
 from engine.runtime.export import Network, TrainedModel
 from engine.training.adaptation import adapted
 from engine.training.data.dataset import Dataset
@@ -44,7 +44,7 @@ def train(
 ) -> TrainedModel:
     """With a `checkpoint` file of the same config and log, it goes on from there."""
     progress("Preparing examples", 0)
-    data = dataset(log)
+    data = dataset(log, config)
     requested, config = config, adapted(config, data)
     seed, newest_ms = config.training.seed, int(data.times.max())
     examples = task_examples(data, config.training.attribution_ms, min(now_ms, newest_ms), seed)
@@ -54,7 +54,10 @@ def train(
     progress("Preparing examples", 1)
 
     encoder_fit.fit(
-        progress, Checkpoint(checkpoint, config, data.tokens, cuts, data.catalogue.content)
+        progress,
+        Checkpoint(
+            checkpoint, config, data.tokens, cuts, data.catalogue.content, data.texts.vectors
+        ),
     )
     ranker = RankerStage(network, data, cuts, config, progress).fit(examples, examples)
     encoder_fit.fit_newest(progress)
@@ -66,6 +69,7 @@ def finished_model(
     network: Network, data: Dataset, examples: TaskExamples, config: Config, ranker: RankerFacts
 ) -> TrainedModel:
     """With the tables that serving needs, counted on the whole log."""
+    encoder = data.texts.encoder
     facts = Facts(
         events=len(data.items),
         users=data.user_count,
@@ -76,16 +80,19 @@ def finished_model(
         scores_given=examples.given,
         tasks=examples.tasks,
         requested=config,
+        text=encoder.source if encoder else None,
+        items_with_text=int(data.texts.vectors.any(1).sum()),
         **ranker._asdict(),
     )
     tables = serving_tables(network, data, examples, config)
-    return TrainedModel(config, facts, data.names, network, tables)
+    files = encoder.model.files if encoder and encoder.model else {}
+    return TrainedModel(config, facts, data.names, network, tables, files)
 
 
-def dataset(log: Log) -> Dataset:
+def dataset(log: Log, config: Config, parent: Bundle | None = None) -> Dataset:
     if log.events.is_empty():
         raise TooLittleDataError(0)
-    data = training_dataset(log)
+    data = training_dataset(log, config.text, parent)
     if len(data.predictable) < MIN_TRANSITIONS:
         raise TooLittleDataError(len(data.predictable))
     return data
@@ -94,8 +101,9 @@ def dataset(log: Log) -> Dataset:
 def new_network(data: Dataset, config: Config) -> Network:
     torch.manual_seed(config.training.seed)
     sparse = data.item_count > max(_DENSE_UPDATES_UP_TO, config.training.full_softmax_up_to)
+    content, text = map(torch.from_numpy, (data.catalogue.content, data.texts.vectors))
     network = Network(
-        ItemEmbedding(torch.from_numpy(data.catalogue.content), config.model.width, sparse),
+        ItemEmbedding(content, text, config.model.width, sparse),
         new_encoder(
             config.model, data.layout, config.training.dropout or 0, config.training.checkpointing
         ),

@@ -7,11 +7,11 @@ from engine.arrays import Flags, Floats, Ints
 from engine.config import Config
 from engine.features import TOKEN_ITEM, UNKNOWN
 from engine.runtime.export import Network
-from engine.runtime.tables import RankTables, Tables, content_profiles
+from engine.runtime.tables import RankTables, Tables
 from engine.search.tables import SearchTables
 from engine.training.data.dataset import Dataset
 from engine.training.data.item_statistics import item_statistics
-from engine.training.data.label_profiles import label_profiles
+from engine.training.data.label_profiles import described, fit_profiles
 from engine.training.data.labels import TaskExamples
 from engine.training.data.neighbours import neighbour_lists
 from engine.training.data.repurchases import bought_again
@@ -27,18 +27,19 @@ def search_tables(network: Network, data: Dataset, take_ups: Ints, config: Confi
     taken = data.tokens[take_ups, TOKEN_ITEM]
     uses = np.bincount(taken, minlength=data.item_count)
     trained, untrained = np.flatnonzero(uses), np.flatnonzero(uses == 0)[1:]
-    profiles = label_profiles(data, trained, vectors[trained])
-    for part in np.array_split(untrained, 1 + len(untrained) // 4096):
-        vectors[part] = content_profiles(profiles, content[part])
+    by_label, by_text = fit_profiles(data, trained, vectors[trained])
+    vectors[untrained] = described(data, by_label, by_text, untrained)
     return SearchTables(
         vectors,
         *neighbour_lists(vectors, trained, config.gsu.neighbours),
         *data.successors(take_ups),
         content,
         data.catalogue.label_shares(taken),
-        _most_taken(content * _on_offer(data, uses)[:, None], uses, len(profiles)),
+        _most_taken(content * _on_offer(data, uses)[:, None], uses, len(by_label)),
         np.log1p(uses, dtype=np.float32),
         _recent_support(data, take_ups),
+        data.texts.vectors,
+        *_text_neighbours(data, uses),
     )
 
 
@@ -61,9 +62,12 @@ def serving_tables(
     rank = RankTables(search.item_vectors, esu_vectors, item_statistics(data, examples))
     # The ESU sees nothing of an untrained item but what the GSU says of it.
     rows = [rank.item_vectors[trained], 0 * esu_vectors[trained], rank.item_statistics[trained]]
-    profiles = label_profiles(data, trained, np.hstack(rows))
+    profiles, texts = fit_profiles(data, trained, np.hstack(rows)), data.texts
+    text_weights = texts.encoder.weights if texts.encoder else np.zeros(0, np.float32)
     durations_ms = data.catalogue.durations_ms.astype(np.int32)
-    return Tables(search, rank, profiles, durations_ms, bought_again(data))
+    return Tables(
+        search, rank, *profiles, text_weights, texts.digests, durations_ms, bought_again(data)
+    )
 
 
 def _recent_support(data: Dataset, take_ups: Ints) -> Floats:
@@ -75,7 +79,7 @@ def _recent_support(data: Dataset, take_ups: Ints) -> Floats:
 
 
 def _on_offer(data: Dataset, uses: Ints) -> Flags:
-    """Returns the items that may be proposed for their labels.
+    """Returns the items that may be proposed for their content.
 
     Where a catalogue was drawn from the log, an untaken item's record tells that it will be taken.
     Serving will know no such thing, so the ranker must not learn from it.
@@ -84,6 +88,11 @@ def _on_offer(data: Dataset, uses: Ints) -> Flags:
     taken_later, never_taken = np.sum(has_events & (uses == 0)), np.sum(~has_events)
     on_offer: Flags = (uses > 0) | (never_taken > _OF_TAKEN_LATER * taken_later)
     return on_offer
+
+
+def _text_neighbours(data: Dataset, uses: Ints) -> tuple[Ints, Ints]:
+    neighbours = data.texts.neighbours
+    return neighbours * _on_offer(data, uses)[neighbours], data.texts.similarities
 
 
 def _most_taken(content: Ints, uses: Ints, labels: int) -> Ints:

@@ -44,13 +44,15 @@ def warm_start(
     if _shape(requested) != _shape(parent.manifest.config):
         raise UnlikeParentError("the model has another shape")
     progress("Preparing examples", 0)
-    data, facts = dataset(log), parent.manifest.facts
+    data, facts = dataset(log, requested, parent), parent.manifest.facts
     if replace(data.layout, situation_values=0) != replace(
         parent.manifest.layout, situation_values=0
     ):
         if not final:
             raise UnlikeParentError("the log has other event types or contexts")
         data = data.with_layout(parent.manifest.layout, parent.vocabulary.names)
+    if (data.texts.encoder and data.texts.encoder.source) != facts.text:
+        raise UnlikeParentError("the items have another kind of text")
     config = adapted(requested, data)
     now_ms = min(now_ms, int(data.times.max()))
     examples = task_examples(data, config.training.attribution_ms, now_ms, config.training.seed)
@@ -85,6 +87,7 @@ def _shape(config: Config) -> object:
     return (
         config.model,
         config.gsu,
+        config.text,
         config.retrieval.counted,
         ranker.width,
         ranker.heads,

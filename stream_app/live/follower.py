@@ -53,6 +53,7 @@ class Follower:
         context, applied = self._context, self._context.catalogue_revision
 
         def apply(page: list[Change]) -> None:
+            context.recommender.prepare_catalogue(page)
             context.wait_between_batches(context.recommender.update_catalogue, page)
 
         latest = await asyncio.to_thread(apply_catalogue_changes, self._stores, applied, apply)

@@ -54,6 +54,7 @@ def training_lines(facts: Facts) -> list[str]:
     return [
         f"Data: {facts.events:,} events, {facts.users:,} users, {facts.items:,} items.",
         f"Scores: {', '.join(['next', *facts.tasks])}, given an {facts.scores_given}.",
+        *([f"Text: by {facts.text}, for {facts.items_with_text:,} items."] if facts.text else []),
         f"Candidates, in the order of their first turn: {_sources(facts)}.",
         f"Repeats: {facts.repeat_share:.1%} of the interactions; {_repeats(facts)}.",
         f"Validation: {validation}",

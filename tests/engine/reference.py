@@ -168,7 +168,7 @@ class FreshPass:
         support = tables.support.tolist()
         summary += [support[candidate] / 3, 0.0, support[self.items[-1]] / 3]
         summary.append(float(tables.recent_support[candidate]) / 3)
-        summary += self._shown_signals(item_id)
+        summary += self._shown_signals(item_id) + self._text_signals(candidate)
         for place in reversed(range(max(0, len(self.items) - 4 * size), len(self.items))):
             is_new = all(self.item_ids[place] != self.item_ids[match[1]] for match in found)
             if len(found) < size and is_new and place not in self.rejected:
@@ -178,6 +178,18 @@ class FreshPass:
             for item, place, relation, similarity in found
         ]
         return (*zip(*rows, *[(0, 0, 0.0)] * (size - len(rows)), strict=True), summary)
+
+    def _text_signals(self, candidate):
+        vectors = self.model.tables.search.text_vectors / 127
+        places = [place for place in range(len(self.items)) if place not in self.rejected]
+        visits, place = [], len(self.items) - 1
+        while len(visits) < 5 and (near := [n for n in places[-400:] if place - 16 < n <= place]):
+            visits.append(self.items[near[-1]])
+            before = range(near[-1] - 1, max(-1, near[-1] - 17), -1)
+            place = next((n for n in before if self.item_ids[n] != self.item_ids[near[-1]]), -1)
+        cosines = [2 * float(vectors[candidate] @ vectors[n]) * (n != candidate) for n in visits]
+        recent = sum(0.6**ago * cosine for ago, cosine in enumerate(cosines))
+        return [sum(cosines[:1]), recent, max([0, *cosines])]
 
     def _shown_signals(self, item_id):
         last = max(n for n, event in enumerate(self.events) if event.type != EventType.IMPRESSION)

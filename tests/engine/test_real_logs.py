@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+from engine.config import TextConfig
 from engine.evaluation import gate
 from engine.evaluation.report import evaluate
 from engine.evaluation.split import Split
@@ -154,7 +155,7 @@ def test_a_crawler_weighs_little_in_training_evaluate_and_the_gate():
     def share(data, events):
         return np.mean(data.users[events] == data.user_ids.index("crawler"))
 
-    assert share(training_dataset(log), slice(None)) < 0.08
+    assert share(training_dataset(log, TextConfig()), slice(None)) < 0.08
     for split in (Split.in_time(log, 0.2), gate.recent_split(log, np.arange(24_000) < 2000)):
         assert share(split.data, split.targets) < 0.1
     assert gate.recent_split(log, np.arange(24_000) < 4000) is None
@@ -163,7 +164,7 @@ def test_a_crawler_weighs_little_in_training_evaluate_and_the_gate():
 def test_withdrawn_items_leave_the_vocabulary_once_nobody_takes_them():
     rows = [("u1", "old", 0), *PEOPLE, ("u1", "recent", 10**8)]
     items = [Item(each, available=False) for each in ("old", "recent", "never")]
-    data = training_dataset(log_of(rows, items))
+    data = training_dataset(log_of(rows, items), TextConfig())
     assert {"old", "recent", "never"} & set(data.catalogue.vocabulary.names.items) == {"recent"}
     assert sorted(data.arrivals) == list(range(1, len(rows)))
 

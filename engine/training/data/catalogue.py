@@ -9,11 +9,13 @@ import polars as pl
 from engine.arrays import Floats, Ints
 from engine.features import MAX_ATTRIBUTES
 from engine.log import Log
+from engine.training.data.item_attributes import chosen_attributes
 from engine.vocabulary import Names, Vocabulary, content_labels
-from schemas.catalogue import User
+from schemas.catalogue import Item, User
 
-_MAX_LABELS_PER_ITEM = 12
+_MAX_LABELS_PER_ITEM = 24
 _MIN_USERS_PER_ATTRIBUTE = 20
+_NO_RECORD = Item("")
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,16 @@ class Catalogue:
         for item in sorted(log.items, key=lambda item: item.item_id):
             durations[item.item_id] = item.duration_ms or durations.get(item.item_id, 0)
 
-        records = {item.item_id: (item.creator, item.categories) for item in log.items}
-        labels_of = {
-            item_id: content_labels(duration, *records.get(item_id, (None, ())))
-            for item_id, duration in durations.items()
-        }
+        records, chosen = {item.item_id: item for item in log.items}, chosen_attributes(log.items)
+        labels_of = {}
+        for item_id, duration in durations.items():
+            own = records.get(item_id, _NO_RECORD)
+            fields = own.creator, own.categories, own.attributes
+            labels_of[item_id] = content_labels(duration, *fields, chosen)
         uses = Counter(label for labels in labels_of.values() for label in labels)
         # A label that only one item has says no more than that item's id.
         labels = sorted(label for label, count in uses.items() if count > 1)
-        vocabulary = Vocabulary(Names(list(durations), labels, _attributes(log.users)))
+        vocabulary = Vocabulary(Names(list(durations), labels, _attributes(log.users), [], chosen))
 
         content = np.zeros((len(vocabulary), _MAX_LABELS_PER_ITEM), np.int32)
         for row, names in zip(vocabulary.items(list(labels_of)), labels_of.values(), strict=True):

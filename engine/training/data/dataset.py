@@ -18,6 +18,7 @@ from engine.log import Log
 from engine.search.successor_counts import count_successors
 from engine.training.data import event_kinds
 from engine.training.data.catalogue import Catalogue
+from engine.training.data.texts import Texts
 from engine.vocabulary import Names
 
 _SESSION_GAP_MS = 30 * 60 * 1000
@@ -53,6 +54,7 @@ class Dataset:
     kinds: list[event_kinds.Kind]  # all that the log has
     frequent_kinds: list[event_kinds.Kind]
     contexts: list[dict[str, str] | None]
+    texts: Texts
     given: tuple[f.Layout, list[tuple[str, str]]] | None = None  # see `with_layout`
 
     @classmethod
@@ -97,6 +99,7 @@ class Dataset:
             kinds,
             event_kinds.frequent_kinds(events),
             [msgspec.json.decode(text) if text else None for (text,) in contexts],
+            Texts.none(len(vocabulary)),
         )
 
     @property

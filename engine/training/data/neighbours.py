@@ -1,10 +1,10 @@
-"""The GSU's neighbour lists, from an HNSW index of the catalogue."""
+"""Items' neighbour lists, from an HNSW index of the catalogue."""
 
 import hnswlib
 import numpy as np
 import torch
 
-from engine.arrays import Floats, Ints
+from engine.arrays import Array, Floats, Ints
 from engine.search.related import as_bytes, directions
 
 _LINKS = 16
@@ -12,9 +12,9 @@ _BUILD_EFFORT = 100
 _REPRODUCIBLE_UP_TO = 50_000  # a build on several threads differs from run to run
 
 
-def neighbour_lists(vectors: Floats, trained: Ints, count: int) -> tuple[Ints, Ints]:
+def neighbour_lists(vectors: Array, trained: Ints, count: int) -> tuple[Ints, Ints]:
     """Returns each trained item's most similar others by cosine, and the similarities in bytes."""
-    unit = directions(vectors)
+    unit = directions(vectors.astype(np.float32, copy=False))
     index = _index(unit[trained], trained)
     neighbours = np.zeros((len(vectors), count), np.int32)
     similarities = np.zeros((len(vectors), count), np.uint8)

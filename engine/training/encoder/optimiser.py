@@ -61,7 +61,9 @@ class Optimiser:
         rate, decay = config.learning_rate, config.weight_decay or 0
         matrices = [weight for weight in encoder.blocks.parameters() if weight.ndim == 2]
         rest = [weight for weight in encoder.parameters() if not any(weight is m for m in matrices)]
-        embeddings = list(items.parameters())
+        embeddings = [items.ids.weight, items.labels.weight]
+        if items.from_text is not None:  # whose gradient is never sparse
+            (rest if items.ids.sparse else embeddings).append(items.from_text)
         self._dense = matrices + rest + ([] if items.ids.sparse else embeddings)
         self.parts: list[torch.optim.Optimizer] = [
             Muon(matrices, rate * _MUON_RATE_RATIO, decay),

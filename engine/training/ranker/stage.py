@@ -22,6 +22,8 @@ from engine.training.ranker.turns import choose_turns
 from engine.training.tables import centre_ranker, search_tables
 
 _VALIDATION_SHARE = 0.15
+_ENOUGH_NEW_SHARE = 0.03  # of the held-out interactions
+_HIDDEN_SHARE = 0.06  # of the items
 _EXAMPLES_FOR_TURNS = 12_000
 # Whatever the log shows, an item that appears after the training needs a way into the lists.
 _WAYS_IN: Turns = (("live steps", 2), ("popular now", 2))
@@ -57,7 +59,7 @@ class RankerStage:
         network, data, config = self.network, self.data, self.config
         random = np.random.default_rng([config.training.seed, 4])
         torch.manual_seed(config.training.seed)
-        known = np.setdiff1d(data.take_ups, self._held(data.take_ups))
+        known = self._without_some_items(np.setdiff1d(data.take_ups, self._held(data.take_ups)))
         tables, live = search_tables(network, data, known, config), reads_live_counts(data, config)
         centre_ranker(network, tables)
         inputs = counts_examples(data, counted, examples, tables.label_shares)
@@ -90,6 +92,18 @@ class RankerStage:
         return RankerFacts(
             turns, live, fit.next_item_metrics(next_examples, targets, next_validating)
         )
+
+    def _without_some_items(self, known: Ints) -> Ints:
+        """Makes a few items pass for new ones, where the log has too few to learn from."""
+        data = self.data
+        items = data.items[data.token_events]
+        is_known = np.bincount(items[known], minlength=data.item_count) > 0
+        is_new = ~is_known[items[self._held(data.take_ups)]]
+        if not data.texts.encoder or is_new.sum() >= _ENOUGH_NEW_SHARE * len(is_new):
+            return known
+        random = np.random.default_rng([self.config.training.seed, 5])
+        is_hidden = (random.random(data.item_count) < _HIDDEN_SHARE)[items[known]]
+        return known if is_hidden.mean() > 3 * _HIDDEN_SHARE else known[~is_hidden]
 
     def _held(self, tokens: Ints) -> Ints:
         data = self.data
