@@ -41,8 +41,9 @@ def _settings(section: type[BaseModel], title: str) -> Iterator[str]:
             "_file"
         ) not in section.model_fields.keys() - {name}:
             yield _row(f"`{name}`", _shown(field.default), field.description or "")
+    prefix = "mapping." if section is MappingSettings else ""
     for name, table in tables.items():
-        yield from _settings(table, f"`[{name}]`")
+        yield from _settings(table, f"`[{prefix}{name}]`")
 
 
 def _commands(command, path: str) -> Iterator[str]:

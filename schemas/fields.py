@@ -1,7 +1,11 @@
 """The field types that messages share, and how each is normalised."""
 
+import ast
+import json
+import re
 import time
-from datetime import UTC, datetime
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -20,7 +24,12 @@ Id = Annotated[str, msgspec.Meta(min_length=1, max_length=MAX_ID_CHARACTERS)] | 
 Text = Annotated[str, msgspec.Meta(max_length=MAX_TEXT_CHARACTERS)]
 Number = int | float | str
 
-SECONDS_BELOW = 10**11  # a smaller timestamp is in seconds, any other in milliseconds
+# A timestamp's size tells its unit: each limit is the year 5138 in one unit and 1973 in the next.
+SECONDS_BELOW, _MILLISECONDS_BELOW, _MICROSECONDS_BELOW = 10**11, 10**14, 10**17
+
+_OBJECT = msgspec.json.Decoder(dict[str, Any])
+_CLOCK = re.compile(r"(?:(\d{1,4}) days?,? )?(?:(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
+_BETWEEN_NUMPY_TEXTS = re.compile(r"""(?<=[^\s,:\[]['"])\s+(?=['"])""")
 
 
 def wall_clock_ms() -> int:
@@ -44,6 +53,18 @@ def decode[Message](decoder: msgspec.json.Decoder[Message], payload: bytes | Non
         raise InvalidRecordError("the record is nested too deeply") from None
 
 
+def decode_object(payload: bytes | None) -> dict[str, Any]:
+    """Decodes a JSON object. `NaN`, which Python writes for a data frame's gap, is null."""
+    try:
+        return decode(_OBJECT, payload)
+    except InvalidRecordError:
+        if payload and b"NaN" in payload and len(payload) <= MAX_RECORD_BYTES:
+            with suppress(ValueError, RecursionError):
+                record = json.loads(payload, parse_constant={"NaN": None}.get)
+                return decode(_OBJECT, json.dumps(record, ensure_ascii=False).encode())
+        raise
+
+
 def convert[Message](fields: dict[str, Any], message: type[Message]) -> Message:
     try:
         return msgspec.convert(fields, message)
@@ -52,7 +73,7 @@ def convert[Message](fields: dict[str, Any], message: type[Message]) -> Message:
 
 
 def unpacked(value: Any) -> Any:
-    """Returns the list or object that a text holds as JSON, or else the value itself."""
+    """Returns the list or object that a text holds as JSON or as Python prints it, if any."""
     if type(value) is str and value.startswith(("[", "{")) and len(value) <= MAX_RECORD_BYTES:
         inside = _parse_packed(value)
         return value if inside is None else inside
@@ -61,10 +82,14 @@ def unpacked(value: Any) -> Any:
 
 @lru_cache(maxsize=16)  # several paths may lead into one text
 def _parse_packed(text: str) -> Any:
-    try:
+    with suppress(ValueError, RecursionError):
         return msgspec.json.decode(text)
-    except msgspec.DecodeError, RecursionError, UnicodeError:
-        return None
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError, OverflowError):
+        # NumPy prints no commas, and Python would join such neighbours into one text.
+        printed = ast.literal_eval(_BETWEEN_NUMPY_TEXTS.sub(",", text))
+        if isinstance(printed, list | dict):
+            return msgspec.json.decode(msgspec.json.encode(printed, order="deterministic"))
+    return None
 
 
 def quoted(name: object) -> str:
@@ -99,7 +124,7 @@ def parse_duration(value: Number | None, field: str, unit_ms: int = 1) -> int | 
     try:
         number = float(value) * unit_ms
     except TypeError, ValueError, OverflowError:
-        raise InvalidRecordError(f"{field} is not a number: {value!r:.60}") from None
+        number = _spelled_milliseconds(str(value), field)
     if not 0 <= number <= MAX_DURATION_MS:
         raise InvalidRecordError(
             f"{field} is not from 0 to {MAX_DURATION_MS // unit_ms}: {value!r:.60}"
@@ -107,14 +132,28 @@ def parse_duration(value: Number | None, field: str, unit_ms: int = 1) -> int | 
     return round(number)
 
 
+def _spelled_milliseconds(text: str, field: str) -> float:
+    """Reads a duration such as `1:02:03`, `2:03`, `0 days 01:02:03` or ISO 8601's `PT2M3S`."""
+    if clock := _CLOCK.fullmatch(text):
+        days, hours, minutes, seconds = (float(n.replace(",", ".")) for n in clock.groups("0"))
+        return (((days * 24 + hours) * 60 + minutes) * 60 + seconds) * 1000
+    try:
+        return msgspec.convert(text, timedelta).total_seconds() * 1000
+    except msgspec.ValidationError:
+        raise InvalidRecordError(f"{field} is not a number or H:MM:SS: {quoted(text)}") from None
+
+
 def parse_timestamp(value: Number, now_ms: int) -> int:
-    """Epoch milliseconds, from epoch seconds or milliseconds or from ISO 8601."""
+    """Returns epoch milliseconds, from ISO 8601 or an epoch time in seconds to nanoseconds."""
     try:
         number = float(value)
-        milliseconds = number * 1000 if number < SECONDS_BELOW else number
     except ValueError, OverflowError:
-        milliseconds = _iso_milliseconds(str(value))
-    return checked_time(milliseconds, now_ms, written=value)
+        return checked_time(_iso_milliseconds(str(value)), now_ms, written=value)
+    if number < SECONDS_BELOW:
+        number *= 1000
+    elif number >= _MILLISECONDS_BELOW:
+        number /= 1000 if number < _MICROSECONDS_BELOW else 1_000_000
+    return checked_time(number, now_ms, written=value)
 
 
 def checked_time(milliseconds: float, now_ms: int, written: object) -> int:

@@ -3,74 +3,107 @@
 import hashlib
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from schemas.errors import InvalidRecordError
 from schemas.event import EventMessage
 from schemas.fields import parse_duration, quoted, unpacked
 from schemas.limits import MAX_ID_CHARACTERS
+from schemas.mapping.envelopes import ENVELOPE_NAMES, OPERATION_NAMES, open_envelopes
 from schemas.mapping.paths import Fields, Paths, Scopes, SkippedError, first_value
+from schemas.mapping.times import DateOrder
+from schemas.mapping.values import IN_SECONDS, convert_seconds, refuse_null, tidy
 
 IGNORE = "ignore"
 CONTEXT = "context."  # how the field for one name of the context begins
-_IN_SECONDS = {"watch_seconds": "watch_ms", "duration_seconds": "duration_ms"}
-_ALL_NAMES = frozenset(EventMessage.__struct_fields__)
+_MESSAGE_NAMES = frozenset(EventMessage.__struct_fields__)
+EVENT_FIELDS = (*EventMessage.__struct_fields__, "time_of_day", *IN_SECONDS)
 # Other systems use these names for other things, such as a `context` that holds IP addresses.
 DETAILS = frozenset({"value", "context", "surface", "list_id", "previous_id"})
-_BASIC_NAMES = _ALL_NAMES - DETAILS
+_BASIC_NAMES = _MESSAGE_NAMES - DETAILS
+_PLAIN_NAMES = _MESSAGE_NAMES - {"context"}
+SHAPE_NAMES = ("user_id", "item_id", "type")  # where these are tells our shape from another
 
 
 @dataclass(frozen=True)
 class EventMapping:
-    paths: Paths
-    types: Mapping[str, str]  # by the event's name, in lower case
-    topic_types: Mapping[str, str]
-    min_watch_ms: int
-    short_play: str
+    paths: Paths = field(default_factory=Paths)
+    types: Mapping[str, str] | None = None  # by lower-case name; None lets only our own names in
+    topic_types: Mapping[str, str] = field(default_factory=dict)
+    min_watch_ms: int = 0
+    short_play: str = "click"
+    date_order: DateOrder | None = None
 
-    def find(self, record: Fields) -> list[Fields]:
-        """Returns the fields of each event that the record holds."""
+    def find(self, record: Fields, known: Fields | None = None) -> list[Fields]:
+        """Returns the fields of each event in the record, with the `known` ones that it lacks."""
+        scopes, is_deleted = open_envelopes(record)
+        if is_deleted and not self._names_events_by_operation():
+            raise SkippedError("a deletion")
         found = [
-            self.paths.find(scopes, self._standard_names(scopes))
-            for scopes in self.paths.split([record])
+            self.paths.find(own, self._standard_names(own)) for own in self.paths.split(scopes)
         ]
+        if known:
+            found = [known | fields for fields in found]
         if len(found) > 1:
             _tell_apart(found)
         return found
 
     def unread(self, record: Fields) -> Iterator[str]:
         """Yields the paths of the record's values that no field is read from."""
-        return self.paths.unread(record, self._standard_names(self.paths.split([record])[0]))
+        scopes, _ = open_envelopes(record)
+        return self.paths.unread(scopes[0], self._standard_names(self.paths.split(scopes)[0]))
+
+    def has_nothing_to_find(self, fields: Fields) -> bool:
+        """Returns whether a row of our own fields can go straight to `interpret`."""
+        return self.types is None and not self.paths.constants and ENVELOPE_NAMES.isdisjoint(fields)
 
     def interpret(self, fields: Fields, topic: str | None = None) -> Fields:
-        """Gives what `find` found our type and units, or raises SkippedError."""
+        """Gives what `find` found our types and units, or raises SkippedError."""
+        nulls = tidy(fields)
+        if self.types is not None:
+            fields["type"] = self._type(fields, self.types, topic)
+        if nulls:
+            refuse_null("user_id", nulls)
+            if str(fields.get("type")).lower() not in ("refresh", "identify"):
+                refuse_null("item_id", nulls)
+        if not _PLAIN_NAMES.issuperset(fields):
+            convert_seconds(fields)
+            gather_context(fields)
+        if self.min_watch_ms and fields["type"] == "play":
+            watch_ms = parse_duration(fields.get("watch_ms"), "watch_ms")
+            if watch_ms is not None and watch_ms < self.min_watch_ms:
+                if self.short_play == IGNORE:
+                    raise SkippedError("a short play")
+                fields["type"] = self.short_play
+        return fields
+
+    def _type(self, fields: Fields, types: Mapping[str, str], topic: str | None) -> str:
         name = fields.get("type")
         if isinstance(name, dict | list):
             raise InvalidRecordError("the event's name is an object or a list")
-        kind = self.topic_types.get(topic or "") or self.types.get(str(name).casefold(), IGNORE)
+        kind = self.topic_types.get(topic or "") or types.get(str(name).casefold(), IGNORE)
         if kind == IGNORE:
             raise SkippedError("no event name" if name is None else quoted(name))
-        if kind == "identify" and not _has_two_ids(fields):
-            raise SkippedError(f"{quoted(name or kind)} without two ids")
-        for source, target in _IN_SECONDS.items():
-            if source in fields:
-                fields[target] = parse_duration(fields.pop(source), source, unit_ms=1000)
-        if kind == "play" and self.min_watch_ms and "watch_ms" in fields:
-            if (parse_duration(fields["watch_ms"], "watch_ms") or 0) < self.min_watch_ms:
-                kind = self.short_play
-            if kind == IGNORE:
-                raise SkippedError("a short play")
-        fields["type"] = kind
-        return gather_context(fields)
+        if kind == "identify":
+            user_id, previous_id = fields.get("user_id"), fields.get("previous_id")
+            if user_id is None or previous_id is None or str(user_id) == str(previous_id):
+                raise SkippedError(f"{quoted(name or kind)} without two ids")
+        return kind
 
     def _standard_names(self, scopes: Scopes) -> frozenset[str]:
         """Returns the names that count without a path: all of them only in our own shape."""
-        for name in ("user_id", "type", "item_id"):
+        if self.types is None:
+            return _MESSAGE_NAMES
+        for name in SHAPE_NAMES:
             by_path = first_value(scopes, self.paths.by_field.get(name, ()))
             if by_path is not None and by_path != first_value(scopes, [name]):
                 return _BASIC_NAMES
         context = first_value(scopes, ["context"])
-        return _ALL_NAMES if context is None or is_context(context) else _BASIC_NAMES
+        return _MESSAGE_NAMES if context is None or is_context(context) else _BASIC_NAMES
+
+    def _names_events_by_operation(self) -> bool:
+        paths = self.paths.by_field.get("type", ())
+        return any(path.rpartition(".")[2] in OPERATION_NAMES for path in paths)
 
 
 def is_context(value: object) -> bool:
@@ -81,31 +114,30 @@ def is_context(value: object) -> bool:
     )
 
 
-def gather_context(fields: Fields) -> Fields:
+def gather_context(fields: Fields) -> None:
     """Makes one object of the `context` field and the `context.NAME` fields."""
-    context = unpacked(fields.get("context", {}))
-    for name in [name for name in fields if name.startswith(CONTEXT)]:
-        if isinstance(context, dict):
-            context = {**context, name.removeprefix(CONTEXT): fields.pop(name)}
-    if context:
+    context = unpacked(fields.pop("context", None) or None)
+    named = {name: own for name, own in fields.items() if name.startswith(CONTEXT)}
+    if named and isinstance(context, dict | None):
+        tidy(named)
+        context = (context or {}) | {name.removeprefix(CONTEXT): named[name] for name in named}
+    for name in named:
+        del fields[name]
+    if context is not None:
         fields["context"] = context
-    return fields
-
-
-def _has_two_ids(fields: Fields) -> bool:
-    ids = {str(fields[name]) for name in ("user_id", "previous_id") if name in fields}
-    return len(ids) == 2
 
 
 def _tell_apart(events: Sequence[Fields]) -> None:
     """Numbers the events of one record that share an id, or the store would keep only one."""
     seen: Counter[str] = Counter()
     for fields in events:
-        if not isinstance(fields.get("event_id"), str | int):
+        own = {"event_id": fields.get("event_id")}
+        if tidy(own) or type(own["event_id"]) not in (str, int):
             continue
-        shared = str(fields["event_id"])
+        shared = str(own["event_id"])
         seen[shared] += 1
         if seen[shared] > 1 and len(shared) <= MAX_ID_CHARACTERS:
-            own = f"{shared}#{seen[shared]}"
-            is_short = len(own) <= MAX_ID_CHARACTERS
-            fields["event_id"] = own if is_short else hashlib.sha256(own.encode()).hexdigest()
+            numbered = f"{shared}#{seen[shared]}"
+            if len(numbered) > MAX_ID_CHARACTERS:
+                numbered = hashlib.sha256(numbered.encode()).hexdigest()
+            fields["event_id"] = numbered

@@ -15,6 +15,8 @@ def demo(
         Path | None, typer.Option(help="Its items, for titles and categories.")
     ] = None,
     column: options.ColumnFlags = None,
+    constant: options.ConstantFlags = None,
+    header: options.HeaderFlag = None,
     event_type: options.TypeFlag = None,
     in_order: options.InOrderFlag = False,
     encoding: options.EncodingFlag = options.UTF_8,
@@ -32,7 +34,14 @@ def demo(
         script = Script.simulated()
     else:
         reading = read_options(
-            None, column, event_type, 0 if in_order else None, encoding, date_order
+            None,
+            column,
+            event_type,
+            0 if in_order else None,
+            encoding,
+            date_order,
+            constant,
+            header,
         )
         with progress_bars() as progress:
             reader = FileReader(events, reading, lambda done: progress("Reading", done))

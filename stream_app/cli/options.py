@@ -40,6 +40,14 @@ ColumnFlags = Annotated[
         "--column", metavar="NAME=SOURCE", help="A field's column, by name or number from 1."
     ),
 ]
+ConstantFlags = Annotated[
+    list[str] | None,
+    typer.Option("--constant", metavar="NAME=VALUE", help="A field's value, for want of a column."),
+]
+HeaderFlag = Annotated[
+    bool | None,
+    typer.Option(help="Whether a text file has one, if all columns are given by number."),
+]
 TypeFlag = Annotated[str | None, typer.Option("--type", help="The type of every event.")]
 InOrderFlag = Annotated[
     bool, typer.Option("--in-order", help="The file has no times, and its rows are in order.")
@@ -79,14 +87,28 @@ def read_options(
     default_time_ms: int | None,
     encoding: str,
     date_order: Literal["dmy", "mdy"] | None,
+    constants: list[str] | None = None,
+    header: bool | None = None,
 ) -> ReadOptions:
     from schemas.event_types import ONLY_BUILT_IN
     from stream_app.ingest.records import ReadOptions
+    from stream_app.settings.mapping import compiled_mappings
 
-    chosen = assignments(columns, "--column")
     types = settings.event_types if settings else ONLY_BUILT_IN
-    mapping = settings.mapping.compiled(types) if settings and settings.mapping else None
-    return ReadOptions(chosen, event_type, default_time_ms, encoding, date_order, mapping, types)
+    events, items, users = compiled_mappings(settings.mapping if settings else None, types)
+    return ReadOptions(
+        columns=assignments(columns, "--column"),
+        type=event_type,
+        default_time_ms=default_time_ms,
+        encoding=encoding,
+        date_order=date_order,
+        mapping=events,
+        types=types,
+        item_mapping=items,
+        user_mapping=users,
+        constants=assignments(constants, "--constant"),
+        header=header,
+    )
 
 
 def given_ids(arguments: list[str] | None, file: Path | None, kind: str) -> list[str]:

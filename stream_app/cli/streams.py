@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from stream_app.cli import options
-from stream_app.cli.imports import report_rejections
+from stream_app.cli.imports import refuse_only_skipped, report_rejections
 from stream_app.cli.options import KAFKA, STORE, read_options, with_settings
 
 if TYPE_CHECKING:
@@ -42,10 +42,12 @@ def serve(settings: Settings) -> None:
 @with_settings(*KAFKA)
 def send(
     settings: Settings,
-    file: Annotated[str, typer.Argument(help="CSV, TSV, JSON Lines or Parquet.")],
+    file: Annotated[str, typer.Argument(help="CSV, TSV, JSON or Parquet: a file or a folder.")],
     rate: Annotated[float | None, typer.Option(min=0.001, help="Records a second.")] = None,
     kind: options.KindFlag = "events",
     column: options.ColumnFlags = None,
+    constant: options.ConstantFlags = None,
+    header: options.HeaderFlag = None,
     event_type: options.TypeFlag = None,
     encoding: options.EncodingFlag = options.UTF_8,
     date_order: options.DateOrderFlag = None,
@@ -61,7 +63,9 @@ def send(
     from stream_app.kafka.topics import Topics
 
     topics = Topics.of(settings)
-    reading = read_options(settings, column, event_type, wall_clock_ms(), encoding, date_order)
+    reading = read_options(
+        settings, column, event_type, wall_clock_ms(), encoding, date_order, constant, header
+    )
     with progress_bars() as progress:
         reader = FileReader(file, reading, partial(progress, "Reading"))
         if kind == "items":
@@ -73,6 +77,7 @@ def send(
             events = sorted(reader.events(), key=lambda event: event.timestamp)
             topic = topics.events[0]
             records = [record(event.user_id, event.to_message()) for event in events]
+        refuse_only_skipped([reader])
         asyncio.run(commands.send(settings, topic, records, rate, partial(progress, "Sending")))
     print(f"Sent {len(records):,} {kind} to {topic}, {reader.tally.rejected:,} rejected.")
     report_rejections(reader)

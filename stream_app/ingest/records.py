@@ -1,50 +1,35 @@
 """Turns a file's rows into events, items or users, by the same rules as records from Kafka."""
 
 import codecs
-import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import batched
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
-from schemas.catalogue import (
-    STANDARD_ITEM_FIELDS,
-    Item,
-    ItemRecord,
-    User,
-    is_nested,
-    merge_items,
-    parse_item,
-)
+from schemas.catalogue import Item, ItemRecord, User, merge_items, parse_item
 from schemas.errors import InvalidRecordError, StreamrecError
 from schemas.event import Event, EventMessage
 from schemas.event_types import ONLY_BUILT_IN, EventType, EventTypes
-from schemas.fields import Id, convert, decode, parse_id, unpacked, wall_clock_ms
-from schemas.mapping import EventMapping, SkippedError
-from schemas.mapping.events import CONTEXT, DETAILS, gather_context, is_context
-from stream_app.ingest.cells import attribute_reader
+from schemas.fields import Id, convert, parse_id, wall_clock_ms
+from schemas.mapping import CatalogueMapping, EventMapping, SkippedError
+from schemas.mapping.envelopes import ENVELOPE_NAMES
+from schemas.mapping.events import is_context
+from schemas.mapping.paths import Fields, Paths
+from schemas.mapping.times import DateOrder, read_time
+from stream_app.ingest.cells import Cells
 from stream_app.ingest.columns import Columns, Kind
-from stream_app.ingest.dates import DateOrder, DateReader
-from stream_app.ingest.files import File, one_file
-from stream_app.ingest.numbers import NumberReader, unambiguous_number
+from stream_app.ingest.delimited import EmptyFileError
+from stream_app.ingest.files import File, find_files, without_secrets
 from stream_app.ingest.occurrences import Occurrences
-from stream_app.ingest.sources import Fields, Ignore, Row, Source, open_source
+from stream_app.ingest.sources import Row, Source
 from stream_app.ingest.tally import Tally
 
 _NUMBERED_AT_ONCE = 20_000
-_NULLS = frozenset({"", "NULL", "null", "\\N", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "None"})
-_DURATIONS = ("watch_ms", "duration_ms")
-_NULLABLE = ("timestamp", "event_id", "value", "surface", "list_id", "previous_id", *_DURATIONS)
-_TRUTHS = {
-    **dict.fromkeys(["true", "t", "yes", "y", "1"], True),
-    **dict.fromkeys(["false", "f", "no", "n", "0"], False),
-}
-_ANY = msgspec.json.Decoder()
+Find = Callable[[Fields, Tally], list[Fields]]
 
 
 @dataclass(frozen=True)
@@ -56,9 +41,15 @@ class ReadOptions:
     date_order: DateOrder | None = None
     mapping: EventMapping | None = None
     types: EventTypes = ONLY_BUILT_IN
+    item_mapping: CatalogueMapping | None = None
+    user_mapping: CatalogueMapping | None = None
+    constants: Mapping[str, str] = field(default_factory=dict)
+    header: bool | None = None  # whether a text file has one
 
 
 class FileReader:
+    """Reads a file, or all those in a folder or that match a glob."""
+
     def __init__(
         self,
         file: File | Path | str,
@@ -69,146 +60,117 @@ class FileReader:
             codecs.lookup(options.encoding)
         except LookupError:
             raise StreamrecError(f"unknown encoding {options.encoding!r}") from None
-        self.file = file if isinstance(file, File) else one_file(file)
-        self._options, self._progress = options, progress
-        self.tally = Tally()
+        self.name = file.name if isinstance(file, File) else without_secrets(file)
+        self._files = [file] if isinstance(file, File) else find_files(file)
+        self._options, self.progress, self.tally = options, progress, Tally()
 
     def events(self, refreshes: bool = True) -> Iterator[Event]:
         options, now_ms = self._options, wall_clock_ms()
-        dates = DateReader(options.date_order, partial(self._values, "events", ["timestamp"]))
+        mapping = options.mapping or EventMapping()
+        chosen = options.columns.keys() & mapping.paths.by_field.keys()
+        mapping = replace(mapping, paths=mapping.paths.overridden(chosen, options.constants))
 
-        def event(fields: Fields, line: int) -> Event:
+        def event(fields: Fields, cells: Cells) -> Event:
             if options.type:
                 fields["type"] = options.type
-            if "context" in fields and not is_context(fields["context"]):
-                self.tally.ignore("context", fields.pop("context") is not None)
-            if type(value := fields.get("value")) is str:
-                fields["value"] = unambiguous_number(value)
-            fields = (
-                options.mapping.interpret(fields) if options.mapping else gather_context(fields)
-            )
-            if type(timestamp := fields.get("timestamp")) is str:
-                fields["timestamp"] = dates.read(timestamp, line)
-            if options.default_time_ms is None and fields.get("timestamp") is None:
+            fields = mapping.interpret(fields)
+            if (timestamp := fields.get("timestamp")) is not None:
+                fields["timestamp"] = cells.time(timestamp)
+                read_time(fields, cells.date_order, now_ms)
+            elif options.default_time_ms is None:
                 raise InvalidRecordError("no timestamp (see --in-order)")
-            parsed = Event.from_message(
-                convert(fields, EventMessage), options.default_time_ms, now_ms, options.types
-            )
+            message = convert(fields, EventMessage)
+            parsed = Event.from_message(message, options.default_time_ms, now_ms, options.types)
             if parsed.type is EventType.REFRESH and not refreshes:
                 raise InvalidRecordError("a refresh is never stored, so it can only be sent")
             return parsed
 
-        with closing(Occurrences()) as occurrences:
-            for chunk in batched(
-                self._read("events", event, self._check_event_columns), _NUMBERED_AT_ONCE
-            ):
-                self.tally.numbered += occurrences.number(chunk)
-                yield from chunk
+        wanted = {"timestamp": options.default_time_ms is None, "type": not options.type}
+        needed = [name for name in wanted if wanted[name] and mapping.types is None]
+        columns = self._columns("events", mapping.paths, needed)
+        for file in self._files:
+            events = self._read(file, columns, partial(_find_events, mapping), event)
+            with closing(Occurrences()) as occurrences:
+                for chunk in batched(events, _NUMBERED_AT_ONCE):
+                    self.tally.numbered += occurrences.number(chunk)
+                    yield from chunk
 
     def item_records(self) -> Iterator[ItemRecord]:
-        readers = self._attribute_readers()
-
-        def item(fields: Fields, _: int) -> ItemRecord:
-            for name in fields.keys() & readers.keys():
-                fields[name] = None if fields[name] in _NULLS else readers[name](fields[name])
-            for name in fields.keys() - STANDARD_ITEM_FIELDS:
-                if is_nested(fields[name]):
-                    self.tally.ignore(name)
-            return _item(fields)
-
-        return self._read("items", item)
-
-    def _attribute_readers(self) -> dict[str, Callable[[str], Any]]:
-        with self._open("items", lambda _column, _values: None) as source:
-            names = set(source.fields or ()) - STANDARD_ITEM_FIELDS if source.is_text else ()
-        return {
-            name: attribute_reader(
-                str(each) for each in self._values("items", [name]) if each and each not in _NULLS
-            )
-            for name in names
-        }
+        return self._catalogue(self._options.item_mapping or CatalogueMapping("items"), parse_item)
 
     def items(self) -> list[Item]:
         """Returns the catalogue that the file's records add up to."""
         return merge_items(self.item_records())
 
     def users(self) -> Iterator[User]:
-        return self._read("users", lambda fields, _: User.from_fields(fields))
+        mapping = self._options.user_mapping or CatalogueMapping("users")
+        return self._catalogue(mapping, User.from_fields)
 
     def pairs(self) -> Iterator[tuple[str, str]]:
-        """User and item ids."""
+        """Yields user and item ids."""
 
-        def pair(fields: Fields, _: int) -> tuple[str, str]:
-            ids = convert(fields, _Pair)
+        def pair(fields: Fields, _: Cells) -> tuple[str, str]:
+            ids = convert(EventMapping().interpret(fields), _Pair)
             return parse_id(ids.user_id, "user_id"), parse_id(ids.item_id, "item_id")
 
-        return self._read("pairs", pair)
+        for file in self._files:
+            yield from self._read(file, self._columns("pairs", Paths()), lambda row, _: [row], pair)
+
+    def _catalogue[Record](
+        self, mapping: CatalogueMapping, parse: Callable[[Fields], Record]
+    ) -> Iterator[Record]:
+        paths = mapping.paths.overridden(self._options.columns, self._options.constants)
+        mapping = replace(mapping, paths=paths)
+        for file in self._files:
+            yield from self._read(
+                file,
+                self._columns(mapping.kind, mapping.paths),
+                lambda row, tally: mapping.find(row, tally.ignore),
+                lambda fields, _: parse(mapping.interpret(fields, self.tally.ignore)),
+            )
+
+    def _columns(self, kind: Kind, paths: Paths, needed: Sequence[str] = ()) -> Columns:
+        options = self._options
+        finds_times = options.default_time_ms != 0 and "timestamp" not in paths.by_field
+        return Columns(kind, options.columns, paths, needed, options.header, finds_times)
 
     def _read[Record](
-        self,
-        kind: Kind,
-        parse: Callable[[Fields, int], Record],
-        check: Callable[[Source], None] = lambda _: None,
+        self, file: File, columns: Columns, find: Find, parse: Callable[[Fields, Cells], Record]
     ) -> Iterator[Record]:
-        tally = self.tally
-        numbers = NumberReader(partial(self._values, kind, _DURATIONS))
+        options, tally, number = self._options, self.tally, self._files.index(file)
+        source = Source(file, columns, options.encoding, tally)
+
+        def again() -> Iterator[Fields]:
+            rows = _found(Source(file, columns, options.encoding, Tally()), find, Tally())
+            return (fields for _, fields in rows if isinstance(fields, dict))
+
+        order = options.date_order or (options.mapping or EventMapping()).date_order
+        cells = Cells(source, again, order)
         try:
-            with self._open(kind, tally.ignore) as source:
-                check(source)
-                for line, fields in source.rows:
-                    try:
-                        if isinstance(fields, InvalidRecordError):
-                            raise fields
-                        record = parse(_tidied(fields, numbers, line), line)
-                    except InvalidRecordError as cause:
-                        tally.reject(line, str(cause))
-                        continue
-                    except SkippedError as name:
-                        tally.skip(str(name))
-                        continue
+            for line, fields in _found(source, find, tally):
+                try:
+                    if not isinstance(fields, dict):
+                        raise fields
+                    record = parse(cells.read(fields), cells)
+                except InvalidRecordError as cause:
+                    tally.reject(file.name, line, str(cause))
+                except SkippedError as name:
+                    tally.skip(str(name))
+                except StreamrecError as error:
+                    raise StreamrecError(f"line {line}: {error}") from None
+                else:
                     tally.valid += 1
                     if not tally.valid % 4096:
-                        self._progress(source.done(line))
+                        self.progress((number + source.done(line)) / len(self._files))
                     yield record
-            if tally.rejected and not tally.valid:
-                raise StreamrecError(f"no row is valid; {tally.first_rejection}")
         except StreamrecError as error:
-            raise StreamrecError(f"{self.file}: {error}") from None
-        self._progress(1)
-
-    def _check_event_columns(self, source: Source) -> None:
-        if source.fields is None:
-            return
-        if "timestamp" not in source.fields and self._options.default_time_ms is None:
-            raise StreamrecError(
-                "no timestamp column: name it with --column timestamp=COLUMN, "
-                "or pass --in-order if the rows are in the order of the events"
-            )
-        if "type" not in source.fields and not self._options.type:
-            raise StreamrecError(
-                "no type column: name it with --column type=COLUMN, "
-                "or give all rows one with --type click"
-            )
-
-    def _values(self, kind: Kind, names: Sequence[str]) -> Iterator[object]:
-        """A second pass over the file, for what one row leaves ambiguous."""
-        with self._open(kind, lambda _column, _values: None) as source:
-            for _, row in source.rows:
-                yield from map(row.get, names) if isinstance(row, dict) else ()
-
-    @contextmanager
-    def _open(self, kind: Kind, ignore: Ignore) -> Iterator[Source]:
-        mapping = self._options.mapping if kind == "events" else None
-        paths = mapping.paths.by_field | {"each": mapping.paths.each} if mapping else {}
-        columns = Columns(kind, self._options.columns, paths)
-        with open_source(self.file, columns, self._options.encoding, ignore) as source:
-            if mapping:
-                chosen = [
-                    name for name in columns.chosen if name in DETAILS or name.startswith(CONTEXT)
-                ]
-                rows = _mapped(source.rows, mapping, chosen, ignore)
-                source = replace(source, rows=rows, fields=None)
-            yield source
+            if not isinstance(error, EmptyFileError) or len(self._files) == 1:
+                raise StreamrecError(f"{file.name}: {error}") from None
+        if file is self._files[-1]:
+            if tally.rejected and not tally.valid:
+                outcome = f"{tally.rejected:,} rejected, and no row is valid"
+                raise StreamrecError(f"{self.name}: {outcome}; {tally.first_rejection}")
+            self.progress(1)
 
 
 class _Pair(msgspec.Struct):
@@ -216,53 +178,25 @@ class _Pair(msgspec.Struct):
     item_id: Id
 
 
-def _mapped(
-    rows: Iterator[Row], mapping: EventMapping, chosen: Collection[str], ignore: Ignore
-) -> Iterator[Row]:
-    for line, row in rows:
-        if isinstance(row, dict):
-            try:
-                found = mapping.find(row)
-            except InvalidRecordError as error:
-                yield line, error
-                continue
-            named = {name: row.pop(name) for name in list(row) if name in chosen}
-            for path in mapping.unread(row):
-                ignore(path, 1)
-            yield from ((line, fields | named) for fields in found)
-        else:
-            yield line, row
+def _found(source: Source, find: Find, tally: Tally) -> Iterator[Row]:
+    """Yields each record that the mapping finds in a row."""
+    for line, row in source.rows():
+        try:
+            for fields in find(row, tally) if isinstance(row, dict) else [row]:
+                yield line, fields
+        except (InvalidRecordError, SkippedError) as refusal:
+            yield line, refusal
 
 
-def _tidied(fields: Fields, numbers: NumberReader, line: int) -> Fields:
-    for name in _NULLABLE:
-        if type(value := fields.get(name)) is str:
-            if value in _NULLS:
-                del fields[name]
-            elif name in _DURATIONS:
-                fields[name] = numbers.read(value, line)
-    # Data frames save a column of integers as floats once it has a gap.
-    for name in ("user_id", "item_id", "event_id", "previous_id", "list_id", "creator"):
-        if type(value := fields.get(name)) is float and value.is_integer() and abs(value) < 2**53:
-            fields[name] = int(value)
-    return fields
-
-
-def _item(fields: Fields) -> ItemRecord:
-    """A cell holds a list as `a|b`, `a, b` or JSON, and restrictions as JSON."""
-    if isinstance(categories := fields.get("categories"), str):
-        labels = (
-            _json(categories) if categories.startswith('["') else re.split(r"[|,;]", categories)
-        )
-        fields["categories"] = [label.strip() for label in map(str, labels) if label.strip()]
-    if isinstance(restrictions := fields.get("restrictions"), str):
-        fields["restrictions"] = _json(restrictions)
-    fields["embedding"] = unpacked(fields.get("embedding"))
-    for name in ("available", "partial"):
-        if (value := fields.get(name)) is not None:
-            fields[name] = _TRUTHS.get(str(value).lower(), value)
-    return parse_item(fields)
-
-
-def _json(text: str) -> Any:
-    return decode(_ANY, text.encode())
+def _find_events(mapping: EventMapping, row: Fields, tally: Tally) -> list[Fields]:
+    if "context" in row and not is_context(row["context"]) and not mapping.paths.reads("context"):
+        tally.ignore("context", row.pop("context") is not None)
+    if mapping.has_nothing_to_find(row):
+        return [row]
+    others = {name for name in row if mapping.paths.reads(name) or name in ENVELOPE_NAMES}
+    located = {name: row[name] for name in row.keys() - others if row[name] is not None}
+    fixed = {name: located[name] for name in located.keys() & mapping.paths.constants.keys()}
+    found = [fields | fixed for fields in mapping.find(row, located)]
+    for path in mapping.unread(row):
+        tally.ignore(path, path not in located)
+    return found

@@ -1,229 +1,244 @@
-"""CSV, TSV, JSON Lines and Parquet, each as a stream of rows with our field names."""
+"""Separated text, JSON and Parquet, each as a stream of rows with our field names."""
 
-import csv
 import io
+import json
+import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import replace
 from functools import lru_cache
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-import msgspec
 import polars as pl
 
 from schemas.errors import InvalidRecordError, StreamrecError
-from schemas.fields import decode
+from schemas.fields import decode_object
 from schemas.limits import MAX_RECORD_BYTES
-from stream_app.ingest.columns import Columns
+from schemas.mapping import SkippedError
+from schemas.mapping.paths import Fields
+from schemas.mapping.values import IDS
+from stream_app.ingest.columns import FIELDS, Columns
+from stream_app.ingest.delimited import layout, split_records
 from stream_app.ingest.files import File
+from stream_app.ingest.tally import Tally
 
-Fields = dict[str, Any]
-Row = tuple[int, Fields | InvalidRecordError]  # with its line, or its number in Parquet
-Ignore = Callable[[str, int], None]
-"""Is told of so many values in a column that is not read."""
+Row = tuple[int, Fields | InvalidRecordError | SkippedError]  # with its line, or its number
+Layout = tuple[dict[str, int], Fields, list[tuple[int, str]]]
+"""The fields' places, the fields from the path's partitions, and the columns that are unread."""
 
-_SEPARATORS = "\t,;|"
-_HEADER_WITHIN_LINES = 50
+_FIRST_ROWS = 50  # where the header must be, and which show what the columns hold
 _PARQUET_ROWS_AT_ONCE = 50_000
-_OBJECT = msgspec.json.Decoder(dict[str, Any])
+_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
+_JSON_OVER_LINES = re.compile(r'\s*(\[|\{\s*?\n|.*?\}\{")')
+_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
+_TOTAL = re.compile(
+    r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt)\b[^a-z]*(\d \w+\)?)?|\(\d+ rows?\)"
+)
+_NULL_CELLS = frozenset({"", "\\N", "NULL", "null", "NaN", "<NA>", "#N/A"})  # even in free text
 
 
-@dataclass(frozen=True)
 class Source:
-    rows: Iterator[Row]
-    fields: Sequence[str] | None  # None where each row names its own
-    done: Callable[[int], float]  # the share of the file that is read, at a row
-    is_text: bool = False  # whether every cell is
+    """One pass over a file."""
 
+    def __init__(self, file: File, columns: Columns, encoding: str, tally: Tally) -> None:
+        self._file, self._encoding, self.tally = file, encoding, tally
+        keys, values = list(file.partitions), list(file.partitions.values())
+        in_path = columns.locate(keys, lambda at: [values[at]]).items()
+        self._in_path = {name: keys[at] for name, at in in_path if name not in columns.numbered}
+        self.columns = replace(columns, paths=columns.paths.overridden((), self._in_path))
+        self.separator: str | None = None  # of a text file, whose every cell is text
+        self.taken: dict[str, str] = {}  # each field's column, or in JSON its latest key
+        self.is_table = True  # whether every row has the same columns
+        self.done: Callable[[int], float] = lambda _: 0  # the share that is read, at a row
 
-@contextmanager
-def open_source(file: File, columns: Columns, encoding: str, ignore: Ignore) -> Iterator[Source]:
-    with file.open() as (content, suffix, done):
-        try:
-            if suffix in (".parquet", ".pq"):
-                with file.on_disk(content) as path:
-                    yield _parquet(path, columns, ignore)
-                return
-            lines = _bounded_lines(io.TextIOWrapper(content, encoding, newline=""))
-            if suffix in (".jsonl", ".ndjson", ".json"):
-                yield Source(_json_lines(lines, columns, ignore), None, lambda _: done())
-            else:
-                yield Source(*_delimited(lines, columns, ignore), lambda _: done(), True)
-        except UnicodeError as error:
-            raise StreamrecError(
-                f"it is not {encoding.removesuffix('-sig')} text ({error}): "
-                "name its encoding, as in --encoding cp1252 or --encoding utf-16"
-            ) from None
-        except pl.exceptions.PolarsError as error:
-            raise StreamrecError(f"it cannot be read as Parquet: {error}") from None
+    def rows(self) -> Iterator[Row]:
+        with self._file.open() as (content, suffix, done):
+            try:
+                is_parquet = content.read(4) == b"PAR1" or suffix in (".parquet", ".pq")
+                content.seek(0)
+                if is_parquet:
+                    with self._file.on_disk(content) as path:
+                        yield from self._parquet(path)
+                    return
+                text, self.done = (
+                    io.TextIOWrapper(content, self._encoding, newline=""),
+                    lambda _: done(),
+                )
+                start = text.read(MAX_RECORD_BYTES // 16)
+                text.seek(0)
+                self.is_table = not (suffix in (".jsonl", ".ndjson", ".json") or _JSON.match(start))
+                if self.is_table:
+                    yield from self._delimited(_bounded_lines(text))
+                elif _JSON_OVER_LINES.match(start):
+                    yield from self._json(_json_values(text))
+                else:
+                    yield from self._json(enumerate(_bounded_lines(text), 1))
+            except UnicodeError as error:
+                raise StreamrecError(
+                    f"it is not {self._encoding.removesuffix('-sig')} text ({error}): "
+                    "name its encoding, as in --encoding cp1252 or --encoding utf-16"
+                ) from None
+            except pl.exceptions.PolarsError as error:
+                raise StreamrecError(f"it cannot be read as Parquet: {error}") from None
 
+    def _locate(self, names: Sequence[str], sample: Callable[[int], Sequence[Any]]) -> Layout:
+        shown = [name or f"column {place + 1}" for place, name in enumerate(names)]
+        places = self.columns.locate(names, sample)
+        in_path = {field: key for field, key in self._in_path.items() if field not in places}
+        self.taken = self.columns.sources(
+            in_path | {field: shown[at] for field, at in places.items()}
+        )
+        self.tally.columns |= self.taken
+        unread = [(at, name) for at, name in enumerate(shown) if at not in places.values()]
+        if self.is_table:
+            self.columns.check(self.taken, shown)
+        return places, {field: self._file.partitions[key] for field, key in in_path.items()}, unread
 
-def _bounded_lines(text: TextIO) -> Iterator[str]:
-    """A line that is too long becomes just as much as shows that."""
-    while line := text.readline(MAX_RECORD_BYTES + 2):
-        if len(rest := line) > MAX_RECORD_BYTES + 1:
-            while rest and not rest.endswith(("\n", "\r")):
-                rest = text.readline(MAX_RECORD_BYTES)
-            line = f"{line[0]:x<{MAX_RECORD_BYTES + 2}}\n".replace('"', "x")
-        yield line
+    def _parquet(self, path: Path) -> Iterator[Row]:
+        frame = pl.scan_parquet(path, glob=False)
+        schema, count = frame.collect_schema(), frame.select(pl.len()).collect().item()
 
+        def column(at: int, is_attribute: bool = False) -> pl.Expr:
+            return _as_json_value(pl.nth(at), schema.dtypes()[at], is_attribute)
 
-def _located(columns: Columns, names: Sequence[str], width: int) -> dict[str, int]:
-    places = columns.locate(names)
-    for field in (*columns.required, *columns.chosen):
-        if field == "item_id" and "previous_id" in places and field not in columns.chosen:
-            continue
-        if places.get(field, width) >= width and not columns.mapped(field, names):
-            listed = ", ".join(names) or f"1 to {width}"
-            raise StreamrecError(
-                f"no column for {field} among {listed:.200}: name it with --column {field}=COLUMN"
-            )
-    return places
-
-
-def _parquet(path: Path, columns: Columns, ignore: Ignore) -> Source:
-    frame = pl.scan_parquet(path, glob=False)
-    while columns.paths and (
-        nested := [name for name, kind in frame.collect_schema().items() if kind == pl.Struct]
-    ):
-        frame = frame.unnest(nested, separator=".")
-    schema = frame.collect_schema()
-    names, count = schema.names(), frame.select(pl.len()).collect().item()
-    places = _located(columns, names, len(names))
-    unread = [place for place in range(len(names)) if place not in places.values()]
-    filled = frame.select(pl.nth(place).count() for place in unread).collect(engine="streaming")
-    for column in filled:
-        if column.item():
-            ignore(column.name, column.item())
-    frame = frame.select(
-        _as_json_value(pl.nth(place), schema.dtypes()[place]).alias(field)
-        for field, place in places.items()
-    )
-
-    def rows() -> Iterator[Row]:
+        head = frame.head(_FIRST_ROWS).collect()
+        places, fixed, unread = self._locate(
+            schema.names(), lambda at: head.select(column(at)).to_series().to_list()
+        )
+        for filled in frame.select(pl.nth(at).count() for at, _ in unread).collect(
+            engine="streaming"
+        ):
+            self.tally.ignore(filled.name, filled.item())
+        is_item = self.columns.kind == "items"
+        frame = frame.select(
+            *(
+                column(at, is_item and name not in FIELDS["items"]).alias(name)
+                for name, at in places.items()
+            ),
+            **{name: pl.lit(value) for name, value in fixed.items()},
+        )
+        self.done = lambda row: row / max(1, count)
         pieces = frame.collect_batches(chunk_size=_PARQUET_ROWS_AT_ONCE)
         return enumerate(chain.from_iterable(piece.iter_rows(named=True) for piece in pieces), 1)
 
-    return Source(rows(), list(places), lambda row: row / max(1, count))
+    def _json(self, texts: Iterator[tuple[int, str]]) -> Iterator[Row]:
+        records = (_decoded(line, text) for line, text in texts if not text.isspace())
+        head = list(islice(records, _FIRST_ROWS))
+
+        @lru_cache(maxsize=256)
+        def locate(keys: tuple[str, ...]) -> tuple[Layout, dict[str, str]]:
+            rows = (row for _, row in (*head, (line, record)) if isinstance(row, dict))
+            alike = [row for row in rows if tuple(row) == keys]
+            return self._locate(keys, lambda at: [row[keys[at]] for row in alike]), self.taken
+
+        for line, record in chain(head, records):
+            if isinstance(record, dict):
+                (places, fixed, unread), self.taken = locate(tuple(record))
+                values = list(record.values())
+                for at, name in unread:
+                    self.tally.ignore(name, values[at] is not None)
+                record = {name: values[at] for name, at in places.items()} | fixed
+            yield line, record
+
+    def _delimited(self, lines: Iterator[str]) -> Iterator[Row]:
+        head = list(islice(lines, _FIRST_ROWS))
+        self.separator, header_line, header = layout(head, self.columns)
+        width = len(header)
+        records = split_records(
+            chain(head[header_line:], lines), self.separator, width, header_line
+        )
+        first = list(islice(records, _FIRST_ROWS))
+        table = [cells for _, cells in first if isinstance(cells, list) and len(cells) >= width]
+        places, fixed, unread = self._locate(header, lambda at: [row[at].strip() for row in table])
+        id_place = places.get("item_id" if self.columns.kind == "items" else "user_id", 0)
+        # A null id is passed on, to be named as the cause.
+        read = [
+            (name, at, {""} if name in IDS - {"creator"} else _NULL_CELLS)
+            for name, at in places.items()
+        ]
+        for line, cells in chain(first, records):
+            if isinstance(cells, InvalidRecordError):
+                yield line, cells
+                continue
+            cells = [cell.strip() for cell in cells]
+            if len(cells) != width:
+                if header_line and any(cells[width:]):
+                    yield line, InvalidRecordError(f"the row has more than {width} cells")
+                    continue
+                cells = (cells + [""] * width)[:width]
+            if not cells[id_place].isdigit():
+                if not any(cells) or [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
+                    continue
+                if _is_total(cells, id_place):
+                    yield line, SkippedError("a totals row")
+                    continue
+            for at, name in unread:
+                self.tally.ignore(name, cells[at] != "")
+            row = {name: cells[at] for name, at, nulls in read if cells[at] not in nulls}
+            yield line, row | fixed if fixed else row
 
 
-def _as_json_value(column: pl.Expr, kind: pl.DataType) -> pl.Expr:
-    if isinstance(kind, pl.Datetime | pl.Date):
+def _is_total(cells: list[str], id_place: int) -> bool:
+    label = cells[id_place] or next(filter(None, cells))
+    return bool(_TOTAL.fullmatch(label)) and not any(
+        cell[:1].isalpha() for cell in cells if cell != label
+    )
+
+
+def _bounded_lines(text: TextIO) -> Iterator[str]:
+    """A line that is too long becomes just as much as shows that, and any quote it leaves open."""
+    while line := text.readline(MAX_RECORD_BYTES + 1):
+        if len(rest := line) > MAX_RECORD_BYTES:
+            quotes = line.count('"')
+            while rest and not rest.endswith(("\n", "\r")):
+                quotes += (rest := text.readline(MAX_RECORD_BYTES)).count('"')
+            line = '"' * (quotes % 2) + "x" * MAX_RECORD_BYTES + "\n"
+        yield line
+
+
+def _decoded(line: int, text: str) -> Row:
+    try:
+        return line, decode_object(text.encode())
+    except InvalidRecordError as error:
+        return line, error
+
+
+def _json_values(text: TextIO) -> Iterator[tuple[int, str]]:
+    """Yields the objects of an array, or those that follow each other, each with its line."""
+    skip, window, end, line, depth = json.JSONDecoder().raw_decode, "", 0, 1, 0
+    while True:
+        if len(window) - end <= MAX_RECORD_BYTES and (more := text.read(2 * MAX_RECORD_BYTES)):
+            window, end = window[end:] + more, 0
+        gap = _BETWEEN_OBJECTS.match(window, end)[0]  # type: ignore[index]  # it matches ""
+        start, line = end + len(gap), line + gap.count("\n")
+        depth += gap.count("[") - gap.count("]")
+        if start == len(window) and not gap:
+            if depth:
+                raise StreamrecError(f"it ends on line {line}, inside a JSON array")
+            return
+        end = start
+        if not gap:
+            try:
+                _, end = skip(window, start)
+            except ValueError, RecursionError:
+                raise StreamrecError(
+                    f"line {line} begins no valid JSON of at most {MAX_RECORD_BYTES} bytes"
+                ) from None
+            yield line, window[start:end]
+            line += window.count("\n", start, end)
+
+
+def _as_json_value(column: pl.Expr, kind: Any, is_attribute: bool) -> pl.Expr:
+    if isinstance(kind, pl.Struct):
+        inner = (_as_json_value(pl.field(own.name), own.dtype, is_attribute) for own in kind.fields)
+        return column.struct.with_fields(inner)
+    if isinstance(kind, pl.List):
+        return column.list.eval(_as_json_value(pl.element(), kind.inner, is_attribute))
+    if isinstance(kind, pl.Datetime | pl.Date) and not is_attribute:
         return column.dt.epoch("ms") / 1000
     if isinstance(kind, pl.Duration):
         return column.dt.total_milliseconds()
-    if isinstance(kind, pl.Decimal | pl.Binary):
-        return column.cast(pl.String)
-    return column.fill_nan(None) if kind.is_float() else column
-
-
-def _json_lines(lines: Iterator[str], columns: Columns, ignore: Ignore) -> Iterator[Row]:
-    @lru_cache(maxsize=256)
-    def sources(keys: tuple[str, ...]) -> tuple[dict[str, str], list[str]]:
-        """Returns each field's key, and the other keys."""
-        read = {
-            field: keys[place] for field, place in columns.locate(keys).items() if place < len(keys)
-        }
-        return read, [key for key in keys if key not in read.values()]
-
-    for line, content in enumerate(lines, 1):
-        if line == 1 and content.lstrip().startswith("["):
-            raise StreamrecError("it is a JSON array: write one object a line (JSON Lines)")
-        if content.strip():
-            try:
-                record = decode(_OBJECT, content.encode())
-                read, unread = sources(tuple(record))
-                for key in unread:
-                    if record[key] is not None:
-                        ignore(key, 1)
-                yield line, {field: record[key] for field, key in read.items()}
-            except InvalidRecordError as error:
-                yield line, error
-
-
-def _delimited(
-    lines: Iterator[str], columns: Columns, ignore: Ignore
-) -> tuple[Iterator[Row], list[str]]:
-    csv.field_size_limit(MAX_RECORD_BYTES)
-    head = list(islice(lines, _HEADER_WITHIN_LINES))
-    separator, header_line, header, width = _layout(
-        [line[:MAX_RECORD_BYTES] for line in head], columns
-    )
-    places = _located(columns, header, width)
-    unread = [
-        (place, (header and header[place]) or f"column {place + 1}")
-        for place in range(width)
-        if place not in places.values()
-    ]
-    reader = csv.reader(
-        chain(head[header_line:], lines), delimiter=separator, skipinitialspace=True, strict=True
-    )
-
-    def rows() -> Iterator[Row]:
-        while True:
-            line = header_line + reader.line_num + 1
-            try:
-                cells = next(reader)
-            except StopIteration:
-                return
-            except csv.Error as error:
-                if header_line + reader.line_num > line:  # other rows went into this one
-                    raise StreamrecError(f"line {line} opens a quote that is not closed") from None
-                yield line, InvalidRecordError(f"badly quoted or too long: {error}")
-                continue
-            cells = [cell.strip() for cell in cells]
-            if header and any(cells[width:]):
-                yield line, InvalidRecordError(f"the row has more than {width} cells")
-            elif any(cells) and cells != header:
-                cells += [""] * (width - len(cells))
-                for place, name in unread:
-                    if cells[place]:
-                        ignore(name, 1)
-                yield line, {field: cells[place] for field, place in places.items() if cells[place]}
-
-    return rows(), list(places)
-
-
-def _layout(head: list[str], columns: Columns) -> tuple[str, int, list[str], int]:
-    """The separator, the header's line (0 for none), its cells, and the number of columns."""
-
-    def cells(line: str, separator: str) -> list[str]:
-        return [
-            cell.strip()
-            for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-        ]
-
-    filled = [
-        (number, line) for number, line in enumerate(head, 1) if line.strip(" \r\n" + _SEPARATORS)
-    ]
-    if not filled:
-        raise StreamrecError("it is empty")
-    if "\0" in filled[0][1]:
-        raise StreamrecError("it is binary, or text that needs --encoding utf-16")
-
-    def width(separator: str) -> int:
-        widths = sorted(len(cells(line, separator)) for _, line in filled)
-        return widths[len(widths) // 2]
-
-    separators = sorted(_SEPARATORS, key=width, reverse=True)
-    for number, line in filled:
-        headers = [
-            (each, row) for each in separators if columns.are_named_in(row := cells(line, each))
-        ]
-        if headers:
-            separator, header = max(headers, key=lambda pair: len(pair[1]))
-            # A title such as "Items" above a table is no header.
-            if len(header) > 1 or width(separators[0]) == 1:
-                return separator, number, header, len(header)
-        if all(field in columns.numbered for field in columns.required):
-            break
-    if columns.numbered:
-        widest = max(len(cells(line, separators[0])) for _, line in filled)
-        return separators[0], 0, [], widest
-    example = " ".join(f"--column {field}={n}" for n, field in enumerate(columns.required, 1))
-    raise StreamrecError(
-        f"no header names {' and '.join(columns.required)} (line {filled[0][0]} is "
-        f"{filled[0][1].strip()!r:.80}): give each column's name or number, as in {example}"
-    )
+    if is_attribute and isinstance(kind, pl.Decimal | pl.Float32):
+        return column.cast(pl.String).cast(pl.Float64)  # 19.9, not 19.899999
+    return column.cast(pl.String) if kind.is_temporal() or kind.is_decimal() else column

@@ -3,7 +3,7 @@
 import asyncio
 import re
 from collections import Counter
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from contextlib import aclosing, suppress
 
 import msgspec
@@ -70,19 +70,16 @@ def first_place(record: ConsumerRecord) -> tuple[int, int]:
 def _obstacle(letter: DeadLetter, decoder: Decoder, topics: Topics) -> str | None:
     if letter.truncated:
         return "too long to have been kept whole"
-    try:
-        if letter.topic in topics.events:
-            outcomes = decoder.events(letter.topic, letter.value, letter.timestamp, wall_clock_ms())
-            if any(isinstance(each, InvalidRecordError) for each in outcomes):
-                return "still invalid"
-            if all(isinstance(each, SkippedError) for each in outcomes):
-                return "skipped by the mapping"
-        elif letter.topic in (topics.items, topics.users):
-            (decoder.item if letter.topic == topics.items else decoder.user)(letter.value)
-        else:
-            return "from a topic that is no longer read"
-    except InvalidRecordError:
+    outcomes: Sequence[object]
+    if letter.topic in topics.events:
+        outcomes = decoder.events(letter.topic, letter.value, letter.timestamp, wall_clock_ms())
+    elif letter.topic in (topics.items, topics.users):
+        decode = decoder.items if letter.topic == topics.items else decoder.users
+        outcomes = decode(None, letter.value)
+    else:
+        return "from a topic that is no longer read"
+    if any(isinstance(each, InvalidRecordError) for each in outcomes):
         return "still invalid"
-    except SkippedError:
+    if all(isinstance(each, SkippedError) for each in outcomes):
         return "skipped by the mapping"
     return None

@@ -82,7 +82,8 @@ def test_columns_by_number_with_or_without_a_header(read, header):
         (TEXT.replace("b c", "é").encode("cp1252"), {}, "--encoding"),
         (TEXT.encode("utf-16"), {}, "--encoding"),
         (TEXT, {"name": "file.parquet"}, "cannot be read as Parquet"),
-        ("[{}]", {"name": "file.json"}, "JSON array"),
+        ("[{},\n{}", {"name": "file.json"}, "ends on line 2, inside a JSON array"),
+        ("[{},\n{,}]", {"name": "file.json"}, "line 2 begins no valid JSON"),
     ],
 )
 def test_an_unreadable_or_ambiguous_file_names_the_cause(read, content, options, cause):

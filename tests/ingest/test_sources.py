@@ -49,13 +49,14 @@ def test_globs_and_urls_find_files_in_the_order_of_their_names(tmp_path):
     for name in ("b.csv", "a.csv", "odd[1].csv"):
         (tmp_path / name).write_text(TEXT)
     assert [
-        each.name[-5:] for each in find_files([tmp_path / "?.csv", tmp_path / "odd[1].csv"])
+        each.name[-5:]
+        for each in find_files(tmp_path / "?.csv") + find_files(tmp_path / "odd[1].csv")
     ] == ["a.csv", "b.csv", "].csv"]
     with fsspec.open(f"memory://{tmp_path}/events.parquet", "wb") as remote:
         pl.read_csv(TEXT.encode(), infer_schema=False).write_parquet(remote)
     assert events_of(f"memory://{tmp_path}/*.parquet") == EXPECTED
     with pytest.raises(StreamrecError, match="no file matches"):
-        find_files([tmp_path / "*.tsv"])
+        find_files(tmp_path / "*.tsv")
     with pytest.raises(StreamrecError, match="cannot be opened") as refusal:
         events_of(f"http://me:hush@127.0.0.1:{free_port()}/events.csv?signature=hush")
     assert "hush" not in str(refusal.value)

@@ -17,7 +17,22 @@ from schemas.limits import DEAD_LETTER_PAYLOAD_BYTES
 from stream_app.kafka.decoding import Decoder
 from stream_app.settings import Settings
 
-decode_item, decode_user = Decoder(Settings()).item, Decoder(Settings()).user
+
+def only(outcomes):
+    (outcome,) = outcomes
+    if isinstance(outcome, Exception):
+        raise outcome
+    return outcome
+
+
+def decode_item(payload):
+    return only(Decoder(Settings()).items(None, payload))
+
+
+def decode_user(payload):
+    return only(Decoder(Settings()).users(None, payload))
+
+
 NOW = 1_800_000_000_000
 NEW_YEAR = 1_767_225_600_000
 CLICK = {"user_id": "u", "item_id": "i", "type": "click", "timestamp": NEW_YEAR}
@@ -135,7 +150,7 @@ def test_items_and_users_are_normalised():
     user = decode_user(b'{"user_id": 1, "age": 25, "paid": true, "city": null}')
     assert user == User("1", {"age": "25", "paid": "true"})
     with pytest.raises(InvalidRecordError, match="attribute 'tags'"):
-        decode_user(b'{"user_id": 1, "tags": []}')
+        decode_user(b'{"user_id": 1, "tags": "%s"}' % (b"x" * 2000))
 
 
 def test_a_dead_letter_is_bounded_json_whatever_the_payload():
