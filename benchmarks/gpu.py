@@ -168,7 +168,7 @@ def learns(config: Config, device: torch.device) -> bool:
     optimiser = Optimiser(items, encoder, TrainingConfig())
     for _ in range(40):
         walks = (torch.randint(200, (8, 1), device=device) + torch.arange(17, device=device)) % 200
-        tokens = torch.stack([walks, 0 * walks, 0 * walks], -1)[:, :-1]
+        tokens = torch.stack([walks, *[0 * walks] * len(f.LAYOUT.token_limits)], -1)[:, :-1]
         table = items(torch.arange(200, device=device))
         with torch.autocast(device.type, torch.bfloat16):
             logits = encode(encoder, table, tokens) @ table.T

@@ -52,6 +52,8 @@ class Layout(msgspec.Struct, frozen=True):
     situations: tuple[str, ...] = ()
     """The fields of the context, and the clocks. They follow a token's features and a profile."""
     situation_values: int = 0
+    hides_rejected: bool = False
+    """Whether the model was trained without the items that negative events took back."""
 
     @property
     def first_situation_column(self) -> int:
@@ -115,6 +117,7 @@ LAYOUT = Layout(
         *("shown.times", "shown.lately"),
         *("text.latest", "text.recent", "text.best"),
     ),
+    hides_rejected=True,
 )
 
 TOKEN_ITEM = 0

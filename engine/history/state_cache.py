@@ -73,7 +73,7 @@ class StateCache:
         self, histories: Sequence[History], found: States, lengths: Ints, absorbed: Ints
     ) -> tuple[States, Ints]:
         """Gives an empty state to each user who lacks one, or is about to lose theirs."""
-        blocks = blocks_for(lengths + lengths // 8 + 8)
+        blocks = blocks_for(lengths + lengths // 8 + 4)
         is_new = self._with_overwritten(found, blocks, absorbed == _MISSING)
         needed = int(blocks[is_new].sum())
         if needed + blocks.max() > self._blocks or len(histories) > self._slots:

@@ -22,7 +22,7 @@ class TokenCoding:
 
     def __init__(self, layout: Layout, durations_ms: Ints) -> None:
         """`durations_ms` has a row for every item that a history may hold."""
-        self._durations_ms = durations_ms
+        self._durations_ms, self._rejects = durations_ms, layout.hides_rejected
         self._by_name = {name: number for number, name in enumerate(layout.token_types)}
         by_kind = [
             self._by_name.get(kind.label, DISLIKE if kind in NEGATIVE_TYPES else CLICK)
@@ -45,4 +45,4 @@ class TokenCoding:
         self, states: States, starts: Ints, ends: Ints, items: Ints, events: Array, types: Ints
     ) -> None:
         """Appends to each state its own range of the events, which have these token types."""
-        absorb(states, starts, ends, items, events, types, self._durations_ms)
+        absorb(states, starts, ends, items, events, types, self._durations_ms, self._rejects)

@@ -59,6 +59,7 @@ def absorb(
     events: Events,
     token_types: ByteVector,
     durations_ms: IntVector,
+    rejects: bool,
 ) -> None:
     """Appends to each state its own range of the events, which have the given items and types.
 
@@ -78,6 +79,9 @@ def absorb(
             item = items[event]
             duration_ms = durations_ms[item] if item < len(durations_ms) else 0
             _absorb_event(header, state, item, events[event], token_types[event], duration_ms)
+            if rejects and f.IS_NEGATIVE[events[event]["type"]]:
+                _reject(state.tokens, header["length"] - 1, events[event]["type"] == f.DISLIKE)
+                header["after_negative"] = header["length"]
 
 
 @compiled
@@ -122,9 +126,8 @@ def _absorb_event(
         token["marks"] |= IN_CART
     elif kind == f.PURCHASE:
         token["marks"] = token["marks"] & BARRED | BOUGHT
-    elif f.IS_NEGATIVE[kind]:
-        _reject(state.tokens, length, kind == f.DISLIKE)
-        header["after_negative"] = length + 1
+    elif kind == f.DISLIKE:
+        token["marks"] |= BARRED
     header["last_time"], header["length"] = time, length + 1
 
 

@@ -4,7 +4,15 @@ import numpy as np
 
 from engine import features as f
 from engine.arrays import FloatCube, FloatMatrix, Floats, FloatVector, IntMatrix, Ints
-from engine.history.states import States, Tokens, is_rejected, item_of, latest_accepted, state_of
+from engine.history.states import (
+    States,
+    Tokens,
+    feature_of,
+    is_rejected,
+    item_of,
+    latest_accepted,
+    state_of,
+)
 from engine.loops import compiled, loop
 from engine.rules.permits import Permits, may_recommend
 
@@ -68,10 +76,10 @@ def propose(
 
 @compiled
 def _count_labels(tokens: Tokens, content: IntMatrix, seen: FloatMatrix) -> int:
-    """Returns how many tokens count, which are all but the rejected ones."""
+    """Returns how many tokens count, which are all but the dislikes and the rejected ones."""
     count, weight = 0, np.float32(1)
     for token in range(len(tokens) - 1, -1, -1):
-        if not is_rejected(tokens, token):
+        if not is_rejected(tokens, token) and feature_of(tokens, token, f.TOKEN_TYPE) != f.DISLIKE:
             labels = content[item_of(tokens, token)]
             for place in range(len(labels)):  # padding is counted too, which saves a branch
                 own = seen[np.uint32(labels[place])]

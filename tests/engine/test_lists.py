@@ -26,9 +26,12 @@ def ids(items):
     return [item.item_id for item in items]
 
 
+HOUR_START_MS = 277_777 * 3_600_000  # a queue keeps to the hour in which it is made
+
+
 def listener(artist, user_id="u", **attributes):
     plays = [
-        Event(user_id, f"t{10 * artist + n}", EventType.PLAY, 10**12 + n * 200_000)
+        Event(user_id, f"t{10 * artist + n}", EventType.PLAY, HOUR_START_MS + n * 200_000)
         for n in range(4)
     ]
     return history_of(user_id, plays, attributes)
@@ -208,7 +211,9 @@ def test_reasons_are_the_users_own_events_by_the_esus_weights(stocked, histories
     ):
         events = {
             (i, EventType(kind).label, time)
-            for i, (time, _, kind) in zip(history.item_ids, history.events().tolist(), strict=True)
+            for i, (time, _, _, kind) in zip(
+                history.item_ids, history.events().tolist(), strict=True
+            )
         }
         for item in served.items:
             weights = [reason.weight for reason in item.reasons]

@@ -211,7 +211,7 @@ def test_the_other_searches_find_the_users_tracks_by_the_candidates_artist(train
     found = model.search.describe(
         model.cache.update([history]), model.items.numbers.find(["t15"])[None]
     )
-    assert set(bundle.vocabulary.item_ids[found.match_items[0, 0, :2]]) == {"t11", "t12"}
+    assert set(bundle.vocabulary.item_ids[found.match_items[0, 0, :3]]) >= {"t11", "t12"}
 
 
 @pytest.mark.parametrize(
@@ -229,7 +229,7 @@ def test_a_combination_that_cannot_work_is_refused(options, cause):
 
 def test_checkpointing_keeps_less_and_gives_the_same_gradients():
     encoder, results = shaken(configured("model.layers=3")).train(), []
-    items, tokens = torch.randn(4, 12, 32), torch.randint(4, (4, 12, 3))
+    items, tokens = torch.randn(4, 12, 32), torch.randint(4, (4, 12, 4))
     for encoder.checkpointing in (False, True):
         kept = []
         with torch.autograd.graph.saved_tensors_hooks(

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from engine.config import ScheduledSampling, TrainingConfig
+from engine.log import Log
 from engine.simulator import Population, simulate
 from engine.training.adaptation import adapted
 from engine.training.data.dataset import Dataset
@@ -11,6 +12,7 @@ from engine.training.encoder.scheduled_sampling import own_predictions, sampling
 from engine.training.encoder.softmax import ColumnSampler, Softmax
 from engine.training.encoder.windows import Spans, batches
 from engine.training.pipeline import train
+from schemas.event_types import EventType
 from tests.support.models import NOW_MS, small_config
 
 LOG = simulate(Population(users=100, items=100, steps=12, impressions=False))
@@ -96,7 +98,8 @@ def test_sampling_in_the_last_epochs_leaves_the_first_alone():
 
 
 def _predictions(config, logits_after):
-    data, random = Dataset.of(LOG), np.random.default_rng(0)
+    without_dislikes = Log(LOG.events.filter(LOG.events["type"] != EventType.DISLIKE))
+    data, random = Dataset.of(without_dislikes), np.random.default_rng(0)
     (batch,) = batches(Spans(data.token_starts[:-1], data.token_starts[1:]), 10**6, random)
     true, identity = data.tokens[batch.tokens][..., 0], torch.eye(data.item_count)
     softmax = Softmax(data, ColumnSampler(data, TrainingConfig())(true, random), identity)

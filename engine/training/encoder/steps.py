@@ -17,6 +17,7 @@ from engine.model.feed_forward import Experts
 from engine.model.items import ItemEmbedding
 from engine.training.data.dataset import Dataset
 from engine.training.encoder import masking, parallel
+from engine.training.encoder.coming_contexts import with_coming_contexts
 from engine.training.encoder.optimiser import Optimiser
 from engine.training.encoder.scheduled_sampling import OwnPredictions, own_predictions
 from engine.training.encoder.softmax import ColumnSampler, Softmax
@@ -107,6 +108,7 @@ class EncoderSteps:
         def forward() -> list[Tensor]:
             column_vectors = self._learner.items(self._tensor(columns.items))
             inputs, encode = data.inputs(batch.tokens), partial(self._encode, column_vectors)
+            inputs = with_coming_contexts(data, inputs, batch.tokens, random)
             predicted = None
             if sampling_rate and not self._masked:
                 softmax = Softmax(data, columns, column_vectors)
