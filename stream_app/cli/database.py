@@ -1,5 +1,6 @@
 """Upkeep of the database."""
 
+import time
 from typing import TYPE_CHECKING
 
 from schemas.errors import StreamrecError
@@ -10,15 +11,27 @@ if TYPE_CHECKING:
 
 # A migration job gets the environment of the other processes, but not their settings file.
 _DATABASE = ("home", "database_url", "database_url_file", "allow_sqlite", "log_level")
+_REPORT_SECONDS = 10
 
 
 @with_settings(*STORE, only=_DATABASE)
 def migrate(settings: Settings) -> None:
-    """Create the database's tables, or upgrade them to this release."""
+    """Create the database's tables, or upgrade them. An interrupted upgrade goes on from there."""
+    from stream_app.cli.output import note
+    from stream_app.store.conversion import convert_events
     from stream_app.store.database import Database
+
+    next_report = 0.0
+
+    def report(done: int, total: int) -> None:
+        nonlocal next_report
+        if done >= total or time.monotonic() >= next_report:
+            note(f"Packed {done:,} of {total:,} events.")
+            next_report = time.monotonic() + _REPORT_SECONDS
 
     database = Database(settings)
     database.migrate()
+    convert_events(database, report)
     print(f"The database is at schema {database.revision()}.")
 
 

@@ -139,6 +139,8 @@ def score(
     """Print given pairs' task scores in order: a table in a terminal, otherwise JSON lines."""
     from collections import defaultdict
 
+    from msgspec.structs import replace
+
     from schemas.recommendation import scored_tasks
     from stream_app.cli.output import out, print_json, print_table, progress_bars
     from stream_app.ingest.records import FileReader, ReadOptions
@@ -158,10 +160,10 @@ def score(
     scores = {}
     with progress_bars() as progress:
         for page in batched(wanted, _USERS_AT_ONCE):
-            for history in stores.events.histories(page):
-                scores[history.user_id] = iter(recommender.score(history, wanted[history.user_id]))
+            for user_id, history in zip(page, stores.events.histories(page), strict=True):
+                scores[user_id] = iter(recommender.score(history, wanted[user_id]))
             progress("Scoring", len(scores) / len(wanted))
-    rows = (next(scores[user_id]) for user_id, _ in pairs)
+    rows = (replace(next(scores[user_id]), user_id=user_id) for user_id, _ in pairs)
     if as_json or not out.is_terminal:
         print_json(rows)
     else:

@@ -14,23 +14,28 @@ if TYPE_CHECKING:
 
 @with_settings(*STORE)
 def show(settings: Settings, user: str, as_json: options.AsJson = False) -> None:
-    """Print all that is stored of a user."""
+    """Print all that is stored of a user, under any of their ids."""
     from msgspec.structs import replace
 
     from stream_app.cli.output import print_json, print_table, time_text
     from stream_app.store.stores import Stores
 
     stores, (user,) = Stores(settings), given_ids([user], None, "user")
-    (history,), events = stores.events.histories([user]), stores.events.events_of(user)
+    (history,) = stores.events.histories([user])
+    user, events = history.user_id, stores.events.events_of(history.user_id)
+    aliases = sorted(stores.identities.of([user]).aliases_of(user))
     if as_json:
         messages = [replace(each.to_message(), timestamp=each.timestamp) for each in events]
         profile = {"user_id": user, "sequence": history.sequence, "attributes": history.attributes}
-        print_json([profile | {"events": messages}])
+        print_json(
+            [profile | ({"previous_ids": aliases} if aliases else {}) | {"events": messages}]
+        )
         return
     titles = stores.catalogue.titles({event.item_id for event in events})
     attributes = "".join(f", {name}={value}" for name, value in history.attributes.items())
+    also = f" (also {', '.join(aliases)})" if aliases else ""
     print_table(
-        f"user {user}: {len(events):,} events{attributes}",
+        f"user {user}{also}: {len(events):,} events{attributes}",
         ["time (UTC)", "type", "item", "title", "watch_ms", "duration_ms", "event_id"],
         (
             (
@@ -67,6 +72,8 @@ def forget(
         else ""
     )
     print(f"Forgot {len(user_ids):,} users and their {result.events:,} events.{unknown}")
+    if others := len(result.ids.difference(user_ids)):
+        print(f"That includes {others:,} other ids that were joined with theirs.")
     if result.tombstones.topics:
         print(f"Published tombstones to {' and '.join(result.tombstones.topics)}.")
     if result.tombstones.left:

@@ -77,8 +77,10 @@ class Follower:
         if not any(model.live_counts for model in context.recommender.models):
             return
         if (last := await asyncio.to_thread(events.last_arrival)) != counted:
-            self._counted, after = last, max(counted, last - _COUNTED_AT_ONCE)
-            interactions = await asyncio.to_thread(events.interactions_between, after, last)
+            self._counted = last
+            interactions = await asyncio.to_thread(
+                events.interactions_between, counted, last, _COUNTED_AT_ONCE
+            )
             await context.between_batches(context.recommender.count, interactions)
 
     async def refresh_trending(self) -> None:

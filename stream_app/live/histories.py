@@ -1,13 +1,27 @@
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import batched
 
 from engine.history.history import History
+from engine.rules.policy import Ask
+from engine.serving.recommender import Recommender
 from schemas import limits
 from schemas.event import Event
+from schemas.recommendation import Recommendation
 from stream_app.store.erasure import digest
 from stream_app.store.events import EventStore
 
 _LOADED_AT_ONCE = 256
+_GROWTH_PAST_LIMIT = 1.1  # after which a history is loaded again, without its oldest events
+
+
+def recommend_each(
+    recommender: Recommender, histories: Sequence[History], ask: Ask
+) -> list[Recommendation]:
+    """Returns a list for each history, though joined ids may have given the same user's twice."""
+    distinct = {history.user_id: history for history in histories}
+    lists = dict(zip(distinct, recommender.recommend(list(distinct.values()), ask), strict=True))
+    return [lists[history.user_id] for history in histories]
 
 
 class HistoryCache:
@@ -23,15 +37,13 @@ class HistoryCache:
     def apply(self, stored: Sequence[Event], revisions: Mapping[str, int]) -> None:
         """Applies our own write, wherever the revisions show that nobody else has written."""
         added = Counter(event.user_id for event in stored)
+        longest = _GROWTH_PAST_LIMIT * limits.MAX_HISTORY_EVENTS
         for user_id, revision in revisions.items():
             history, own = self.peek(user_id), added.get(user_id, 0)
             if history is None:
                 if revision and revision == own:
                     self._keep(History(user_id))
-            elif (
-                history.revision + own != revision
-                or history.sequence + own > limits.MAX_HISTORY_EVENTS
-            ):
+            elif history.revision + own != revision or len(history) + own > longest:
                 self.drop([user_id])
         for event in stored:
             if (history := self.peek(event.user_id)) is not None:
@@ -40,15 +52,24 @@ class HistoryCache:
                 self._spare_bytes -= history.nbytes
 
     def get(self, user_ids: Sequence[str]) -> list[History]:
+        """An id that has joined a user gives that user's history, which is not kept under it."""
         missing = [user_id for user_id in user_ids if user_id not in self._histories]
         self.hits += len(user_ids) - len(missing)
         self.misses += len(missing)
-        for start in range(0, len(missing), _LOADED_AT_ONCE):
-            for history in self._store.histories(missing[start : start + _LOADED_AT_ONCE]):
-                self._keep(history)
+        of_joined = {}
+        for page in batched(missing, _LOADED_AT_ONCE):
+            for user_id, history in zip(page, self._store.histories(page), strict=True):
+                if history.user_id == user_id:
+                    self._keep(history)
+                else:
+                    of_joined[user_id] = history
+        histories = []
         for user_id in user_ids:
-            self._histories.move_to_end(user_id)
-        histories = [self._histories[user_id] for user_id in user_ids]
+            if user_id in of_joined:
+                histories.append(of_joined[user_id])
+            else:
+                self._histories.move_to_end(user_id)
+                histories.append(self._histories[user_id])
         self.trim()
         return histories
 

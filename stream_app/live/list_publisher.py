@@ -24,6 +24,7 @@ from stream_app.live import metrics
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.store.unchecked import NO_PRODUCER, Sender
+from stream_app.store.writer import JOINED
 
 log = structlog.get_logger(__name__)
 
@@ -42,8 +43,13 @@ class Lists:
     strategies: Counter[str] = field(default_factory=Counter)
 
     def add(self, recommendations: Collection[Recommendation]) -> None:
-        self.records += map(list_record, recommendations)
-        self.strategies.update(each.strategy for each in recommendations)
+        """Leaves out the list of any other user, whom one of these ids has just joined."""
+        own = [each for each in recommendations if each.user_id in self.revisions]
+        self.records += map(list_record, own)
+        self.strategies.update(each.strategy for each in own)
+
+    def withdraw(self, user_ids: Iterable[str]) -> None:
+        self.records += map(tombstone, user_ids)
 
     def postpone(self, user_ids: Iterable[str]) -> None:
         """Leaves these users without a record, and to a later check."""
@@ -130,12 +136,13 @@ class ListPublisher:
         return moved
 
     async def _current(self, revisions: Mapping[str, int]) -> Lists:
-        """Returns a tombstone for each user who is forgotten, and a list for each other."""
+        """Returns a tombstone for each forgotten or joined id, and a list for each other."""
         if not revisions:
             return Lists({})
         unknown = [user_id for user_id, revision in revisions.items() if not revision]
         erased = await asyncio.to_thread(self._stores.erasures.of, unknown) if unknown else {}
-        lists = await self._make({e: revisions[e] for e in revisions if e not in erased})
-        lists.records += map(tombstone, erased)
-        lists.revisions |= dict.fromkeys(erased, 0)
+        gone = {e: own for e, own in revisions.items() if e in erased or own == JOINED}
+        lists = await self._make({e: revisions[e] for e in revisions if e not in gone})
+        lists.withdraw(gone)
+        lists.revisions |= gone
         return lists

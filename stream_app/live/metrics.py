@@ -5,6 +5,7 @@ from schemas.event_types import BUILT_IN, WITHOUT_ITEM
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 15, 60)
 
 EVENTS = Counter("streamrec_events", "Events stored.", ["type"])
+IDENTIFIES = Counter("streamrec_identifies", "Identify events, by their outcome.", ["outcome"])
 REPEATS = Counter("streamrec_repeated_events", "Valid events that were already stored.")
 CATALOGUE = Counter("streamrec_catalogue_records", "Item and user records applied.", ["kind"])
 SKIPPED = Counter("streamrec_skipped_records", "Records that the mapping makes no event of.")

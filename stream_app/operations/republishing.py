@@ -9,11 +9,13 @@ from engine.rules.policy import Ask
 from schemas.recommendation import Recommendation
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics, require_topics
+from stream_app.live.histories import recommend_each
 from stream_app.live.list_publisher import LAST_CHECK_ROUNDS, ListPublisher, Lists
 from stream_app.live.recommenders import CurrentRecommender
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores
+from stream_app.store.writer import JOINED
 
 _USERS_AT_ONCE = 256
 
@@ -28,7 +30,7 @@ def current_lists(
     current = CurrentRecommender(settings, stores)
 
     def make(user_ids: Sequence[str]) -> list[Recommendation]:
-        return current().recommend(stores.events.histories(user_ids), ask)
+        return recommend_each(current(), stores.events.histories(user_ids), ask)
 
     if not publish:
         yield make
@@ -48,9 +50,13 @@ def current_lists(
 
         def make_and_publish(user_ids: Sequence[str]) -> list[Recommendation]:
             revisions = stores.events.revisions(user_ids)
+            joined = [each for each in revisions if revisions[each] == JOINED]
+            links = stores.identities.of(joined)
+            revisions |= stores.events.revisions(set(map(links.user_of, joined)))
             recommendations, lists = make(user_ids), Lists(revisions)
-            erased = stores.erasures.of([each for each in user_ids if not revisions[each]])
-            lists.add([each for each in recommendations if each.user_id not in erased])
+            erased = stores.erasures.of([each for each in revisions if not revisions[each]])
+            lists.add({e.user_id: e for e in recommendations if e.user_id not in erased}.values())
+            lists.withdraw(joined)
             runner.run(publisher.note_and_publish(lists))
             runner.run(publisher.check(LAST_CHECK_ROUNDS))
             return recommendations

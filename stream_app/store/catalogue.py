@@ -167,10 +167,13 @@ class CatalogueStore:
     def upsert_users(self, batch: Iterable[User]) -> int:
         """Returns how many changed. A file never brings a forgotten user's profile back."""
         profiles = {user.user_id: user.attributes for user in batch}
-        with self._database.writing() as connection:
+
+        def write(connection: sa.Connection) -> int:
             markers = self._markers(connection, profiles)
             allowed = {each: profiles[each] for each in profiles if each not in markers}
             return self._write_users(connection, allowed, markers)
+
+        return self._database.write_with_retries(write)
 
     def apply_user_records(self, batch: Sequence[Positioned[User]]) -> None:
         """A forgotten user's record counts only if it is later than the erasure."""

@@ -1,19 +1,26 @@
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import sqlalchemy as sa
+import tenacity
 
 from schemas.errors import StreamrecError
+from stream_app.process.failures import DatabaseOutageError
 from stream_app.settings import Settings
-from stream_app.store.dialects import DIALECTS
+from stream_app.store.dialects import DIALECTS, is_deadlock
 from stream_app.store.tables import SCHEMA_REVISION
 
 MIGRATIONS = Path(__file__).parent / "migrations"
 _VERSIONS = sa.table("alembic_version", sa.column("version_num", sa.Text))
+CONVERSION = sa.table(  # one row, for as long as schema 0001's events are still being packed
+    "conversion", sa.column("user_id"), sa.column("identity"), sa.column("events")
+)
+_ATTEMPTS = 30
 
 
 class NoStoreError(StreamrecError):
@@ -59,6 +66,8 @@ class Database:
         elif revision != SCHEMA_REVISION:
             _refuse_newer(revision)
             raise StreamrecError("the database's schema is out of date: run `streamrec migrate`")
+        elif database.has_table(CONVERSION.name):
+            raise StreamrecError("the database's upgrade is unfinished: run `streamrec migrate`")
         return database
 
     @contextmanager
@@ -86,6 +95,35 @@ class Database:
             yield connection
             connection.commit()
 
+    def write_with_retries[Result](
+        self, write: Callable[[sa.Connection], Result], *conflicts: type[Exception]
+    ) -> Result:
+        """Starts the transaction again after one of the conflicts, or a deadlock.
+
+        Citus takes locks on several nodes at once, so no order of ours can rule deadlocks out.
+        """
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception(lambda e: isinstance(e, conflicts) or is_deadlock(e)),
+            wait=tenacity.wait_random_exponential(0.001, 0.2),
+            stop=tenacity.stop_after_attempt(_ATTEMPTS),
+        )
+
+        def attempt() -> Result:
+            with self.writing() as connection:
+                return write(connection)
+
+        try:
+            return retrying(attempt)
+        except tenacity.RetryError as error:
+            raise DatabaseOutageError(f"other writers came first {_ATTEMPTS} times") from error
+
+    def columns(self, query: sa.Select[*tuple[Any, ...]]) -> list[list[Any]]:
+        """Returns a query's result as one list for each column, in no certain order."""
+        gathered = sa.select(self.dialect.gather(*query.subquery().c))
+        with self.reading(large=True) as connection:
+            text = connection.execute(gathered).scalar_one()
+        return [each or [] for each in msgspec.json.decode(text)]
+
     def longest_wait(self) -> float:
         """Returns the seconds for which the oldest unfinished read or write has been going on."""
         now = time.monotonic()
@@ -109,17 +147,21 @@ class Database:
         with self.reading() as connection:
             self.dialect.scrub(connection)
 
-    def revision(self) -> str | None:
+    def has_table(self, name: str) -> bool:
         if self._file and not self._file.exists():  # connecting would create it
+            return False
+        with self.reading() as connection:
+            return sa.inspect(connection).has_table(name)
+
+    def revision(self) -> str | None:
+        if not self.has_table(_VERSIONS.name):
             return None
         with self.reading() as connection:
-            if not sa.inspect(connection).has_table(_VERSIONS.name):
-                return None
             revision: str | None = connection.scalar(sa.select(_VERSIONS))
             return revision
 
     def migrate(self) -> None:
-        """Safe for several processes at once."""
+        """Changes the tables, but leaves old events to `convert_events`. Several may run it."""
         import alembic.command  # slow to import, and rarely needed
         import alembic.config
 

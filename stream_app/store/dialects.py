@@ -5,6 +5,7 @@ Batches cross as JSON in both directions, which costs a tenth of binding or fetc
 
 import os
 import socket
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Protocol
@@ -16,7 +17,6 @@ from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.types import TypeEngine
 
 Fields = Mapping[str, TypeEngine[Any]]
-_Condition = sa.ColumnElement[bool]
 
 # A server that vanished without a word is given up within a minute.
 _TIMEOUTS = {
@@ -26,7 +26,7 @@ _TIMEOUTS = {
     "tcp_user_timeout": "40000",
 }
 _MIGRATION_LOCK = 0x73747265616D
-_READ_ONLY = "25006"  # an SQLSTATE
+_READ_ONLY, _DEADLOCK = "25006", "40P01"  # SQLSTATEs
 
 # Nothing is set for a session, since behind PgBouncer the next transaction may get another one.
 # Compiling a query never pays, and a paused process must not keep its locks from the others.
@@ -55,8 +55,13 @@ def fields_of(table: sa.Table, *names: str) -> Fields:
     return {name: table.c[name].type for name in names}
 
 
+def is_deadlock(error: BaseException) -> bool:
+    return getattr(getattr(error, "orig", None), "sqlstate", None) == _DEADLOCK
+
+
 class Dialect(Protocol):
     now_ms: sa.ColumnElement[int]  # the one clock that all processes share
+    now_us: sa.ColumnElement[int]
 
     def engine(self, url: sa.URL) -> sa.Engine: ...
 
@@ -74,20 +79,25 @@ class Dialect(Protocol):
     def select_rows(self, fields: Fields) -> sa.Select[*tuple[Any, ...]]:
         """The objects in `rows_parameter`, in their order."""
 
+    def insert_binary_rows(
+        self, connection: sa.Connection, table: sa.Table, rows: Sequence[msgspec.Struct]
+    ) -> None:
+        """Inserts rows that have every column, of which some are bytes."""
+
+    def shrink(self, connection: sa.Connection, table: sa.Table) -> None:
+        """Gives back the space of a table's deleted rows, unless the table is in use."""
+
     def scrub(self, connection: sa.Connection) -> None:
         """Removes deleted rows from the files, as far as a client can."""
 
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         """Whether a column is one of the strings in `rows_parameter`."""
 
-    def gather(
-        self, *columns: sa.ColumnElement[Any], only: _Condition | None = None
-    ) -> sa.ColumnElement[str]:
+    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
         """Returns the rows as a JSON array with an array, or null, for each column."""
 
-
-def _filtered(aggregate: sa.Function[Any], only: _Condition | None) -> sa.ColumnElement[Any]:
-    return aggregate if only is None else aggregate.filter(only)
+    def join_bytes(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[bytes]:
+        """Returns the rows' values, one after the other."""
 
 
 def _drop_read_only_sessions(context: sa.engine.ExceptionContext) -> None:
@@ -105,6 +115,9 @@ def _prefer_the_primary(_: Any, __: Any, ___: Any, parameters: dict[str, Any]) -
 class PostgreSql:
     now_ms: sa.ColumnElement[int] = sa.literal_column(
         "(SELECT CAST(EXTRACT(epoch FROM clock_timestamp()) * 1000 AS bigint))", sa.BigInteger
+    )
+    now_us: sa.ColumnElement[int] = sa.literal_column(
+        "(SELECT CAST(EXTRACT(epoch FROM clock_timestamp()) * 1e6 AS bigint))", sa.BigInteger
     )
 
     def engine(self, url: sa.URL) -> sa.Engine:
@@ -141,6 +154,19 @@ class PostgreSql:
         )
         return sa.select(records.render_derived(with_types=True))
 
+    def insert_binary_rows(
+        self, connection: sa.Connection, table: sa.Table, rows: Sequence[msgspec.Struct]
+    ) -> None:
+        binary = {each.name for each in table.c if isinstance(each.type, sa.LargeBinary)}
+        fields = {each.name: sa.Text() if each.name in binary else each.type for each in table.c}
+        given = self.select_rows(fields).subquery()
+        values = (sa.func.decode(e, "base64") if e.name in binary else e for e in given.c)
+        insert = table.insert().from_select(list(fields), sa.select(*values))
+        connection.execute(insert, rows_parameter(rows))
+
+    def shrink(self, connection: sa.Connection, table: sa.Table) -> None:
+        connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table.name}")
+
     def scrub(self, connection: sa.Connection) -> None:
         pass
 
@@ -148,11 +174,11 @@ class PostgreSql:
         strings = sa.select(sa.func.json_array_elements_text(self._parameter()))
         return column == sa.any_(sa.func.array(strings.scalar_subquery()))
 
-    def gather(
-        self, *columns: sa.ColumnElement[Any], only: _Condition | None = None
-    ) -> sa.ColumnElement[str]:
-        arrays = (_filtered(sa.func.json_agg(each), only) for each in columns)
-        return sa.cast(sa.func.json_build_array(*arrays), sa.Text)
+    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        return sa.cast(sa.func.json_build_array(*map(sa.func.json_agg, columns)), sa.Text)
+
+    def join_bytes(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[bytes]:
+        return sa.func.string_agg(column, sa.literal_column("''"), type_=sa.LargeBinary)
 
     def _parameter(self) -> sa.ColumnElement[Any]:
         return sa.cast(sa.bindparam("rows", type_=sa.Text), sa.JSON)
@@ -171,12 +197,14 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
         "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; PRAGMA cache_size=-65536; "
         "PRAGMA secure_delete=ON"
     )
+    connection.create_function("now_us", 0, lambda: time.time_ns() // 1000)
 
 
 class Sqlite:
     now_ms: sa.ColumnElement[int] = sa.literal_column(
         "CAST(round((julianday('now') - 2440587.5) * 86400000) AS integer)", sa.BigInteger
     )
+    now_us: sa.ColumnElement[int] = sa.literal_column("(SELECT now_us())", sa.BigInteger)
 
     def engine(self, url: sa.URL) -> sa.Engine:
         arguments = {"timeout": 60, "isolation_level": None}
@@ -205,19 +233,26 @@ class Sqlite:
         # Without a WHERE, SQLite reads an upsert's ON as that of a join.
         return sa.select(*columns).where(sa.true())
 
+    def insert_binary_rows(
+        self, connection: sa.Connection, table: sa.Table, rows: Sequence[msgspec.Struct]
+    ) -> None:
+        connection.execute(table.insert(), list(map(msgspec.structs.asdict, rows)))
+
+    def shrink(self, connection: sa.Connection, table: sa.Table) -> None:
+        pass  # any table can use the pages that came free
+
     def scrub(self, connection: sa.Connection) -> None:
         connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def among_rows(self, column: sa.ColumnElement[str]) -> sa.ColumnElement[bool]:
         return column.in_(sa.select(self._elements().c.value))
 
-    def gather(
-        self, *columns: sa.ColumnElement[Any], only: _Condition | None = None
-    ) -> sa.ColumnElement[str]:
-        arrays = (
-            _filtered(sa.func.json_group_array(each, type_=sa.Text), only) for each in columns
-        )
+    def gather(self, *columns: sa.ColumnElement[Any]) -> sa.ColumnElement[str]:
+        arrays = (sa.func.json_group_array(each, type_=sa.Text) for each in columns)
         return sa.func.printf(f"[{','.join(['%s'] * len(columns))}]", *arrays, type_=sa.Text)
+
+    def join_bytes(self, column: sa.ColumnElement[bytes]) -> sa.ColumnElement[bytes]:
+        return sa.cast(sa.func.group_concat(column, ""), sa.LargeBinary)
 
     def _elements(self) -> sa.TableValuedAlias:
         return sa.func.json_each(sa.bindparam("rows", type_=sa.Text)).table_valued("value")

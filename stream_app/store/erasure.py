@@ -1,16 +1,21 @@
 """Forgets users. A hash of each id stays, with a time, so that a replay cannot bring them back."""
 
 import hashlib
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 
+from schemas.event import Event
 from stream_app.store.database import Database
 from stream_app.store.dialects import as_json, fields_of, rows_parameter
-from stream_app.store.tables import counters, events, forgotten, users
+from stream_app.store.event_tables import EventTables
+from stream_app.store.identities import Identities, LinksMovedError
+from stream_app.store.links import Links
+from stream_app.store.tables import counters, forgotten, users
+from stream_app.store.user_rows import UserRows
 
 
 class Marker(NamedTuple):
@@ -21,10 +26,20 @@ class Marker(NamedTuple):
     revision: int = 0
     position: str | None = None  # of the erased profile
     dated_ahead: frozenset[str] = frozenset()  # digests of erased events with a later date
+    identified_ms: int = 0  # the latest date of an erased identify, if that was later
 
     def covers(self, user_id: str, identity: str, counted_ms: int) -> bool:
         """Returns whether an event is from before the erasure."""
         return counted_ms <= self.until_ms or _event_digest(user_id, identity) in self.dated_ahead
+
+    def covers_identify(self, event: Event, now_ms: int) -> bool:
+        return event.counted_time(now_ms) <= self.until_ms or event.timestamp <= self.identified_ms
+
+
+class Erased(NamedTuple):
+    number: int
+    events: int
+    ids: list[str]  # the given ones, and all that were joined with them
 
 
 def digest(user_id: str) -> str:
@@ -35,9 +50,17 @@ def _event_digest(user_id: str, identity: str) -> str:
     return digest(f"{user_id}\0{identity}")[:16]
 
 
+def _ids_to_erase(links: Links, given: Sequence[str]) -> set[str]:
+    people = set(map(links.user_of, given))
+    return people.union(given, *map(links.aliases_of, people))
+
+
 class Erasures:
-    def __init__(self, database: Database) -> None:
+    def __init__(
+        self, database: Database, user_rows: UserRows, tables: EventTables, identities: Identities
+    ) -> None:
         self._database, self._dialect = database, database.dialect
+        self._user_rows, self._tables, self._identities = user_rows, tables, identities
         marker = (forgotten.c[name] for name in ("digest", *Marker._fields))
         self._select = sa.select(*marker).where(self._dialect.among_rows(forgotten.c.digest))
 
@@ -52,6 +75,7 @@ class Erasures:
                 row.revision,
                 row.position,
                 frozenset(msgspec.json.decode(row.dated_ahead or "[]")),
+                row.identified_ms,
             )
             for row in rows
         }
@@ -60,38 +84,22 @@ class Erasures:
         with self._database.reading() as connection:
             return self.markers(connection, user_ids)
 
-    def forget(self, user_ids: Sequence[str], tombstones_due: bool) -> tuple[int, int]:
-        """Returns the erasure's number, and how many events it deleted."""
-        user_ids = sorted(set(user_ids))
-        among, ids = self._dialect.among_rows, rows_parameter(user_ids)
-        with self._database.writing() as connection:
+    def forget(self, user_ids: Sequence[str], tombstones_due: bool) -> Erased:
+        """Erases users under all their ids. Of an id that users share, only its own events go."""
+
+        def erase(connection: sa.Connection) -> Erased:
             raise_number = counters.update().values(erasures=counters.c.erasures + 1)
             number = connection.execute(raise_number.returning(counters.c.erasures)).scalar_one()
-            locked = self._locked(connection, user_ids)
-            now_ms = connection.execute(sa.select(self._dialect.now_ms)).scalar_one()
-            earlier = self.markers(connection, user_ids)
-            ahead = self._dated_after(connection, user_ids, now_ms)
-            deleted = connection.execute(events.delete().where(among(events.c.user_id)), ids)
-            connection.execute(users.delete().where(among(users.c.user_id)), ids)
-            rows = []
-            for user_id, sequence, revision, position in locked:
-                before = earlier.get(user_id, Marker())
-                rows.append(
-                    {
-                        "digest": digest(user_id),
-                        "erasure": number,
-                        "at_ms": now_ms,
-                        "until_ms": max(now_ms, before.until_ms),
-                        "sequence": max(sequence, before.sequence),
-                        "revision": max(revision + 1, before.revision),
-                        "position": position or before.position,
-                        "dated_ahead": as_json(ahead[user_id] | before.dated_ahead),
-                        "pending": user_id if tombstones_due else None,
-                        "published_to": None,
-                    }
-                )
+            links, ids = self._locked(connection, user_ids)
+            rows = self._new_markers(connection, ids, links)
+            for row, user_id in zip(rows, ids, strict=True):
+                row |= {"erasure": number, "pending": user_id if tombstones_due else None}
             self._keep_markers(connection, rows)
-            return number, deleted.rowcount
+            deleted = self._tables.delete_all(connection, ids)
+            self._user_rows.delete(connection, ids)
+            return Erased(number, deleted, ids)
+
+        return self._database.write_with_retries(erase, LinksMovedError)
 
     def since(self, number: int) -> set[str]:
         """The digests of later erasures."""
@@ -99,33 +107,60 @@ class Erasures:
         with self._database.reading() as connection:
             return set(connection.scalars(query))
 
-    def _locked(
-        self, connection: sa.Connection, user_ids: Sequence[str]
-    ) -> Sequence[sa.Row[*tuple[Any, ...]]]:
-        """An unknown user gets a row too, so that a writer who is about to make one waits."""
-        fields = fields_of(users, "user_id", "sequence", "revision")
-        insert = self._dialect.insert(users).from_select(
-            list(fields), self._dialect.select_rows(fields)
-        )
-        lock = insert.on_conflict_do_update(
-            index_elements=["user_id"], set_={"revision": users.c.revision}
-        )
-        rows = [{"user_id": user_id, "sequence": 0, "revision": 0} for user_id in user_ids]
-        returning = lock.returning(*(users.c[name] for name in (*fields, "position")))
-        return connection.execute(returning, rows_parameter(rows)).all()
+    def _locked(self, connection: sa.Connection, given: Sequence[str]) -> tuple[Links, list[str]]:
+        """Returns the links and the ids to erase, once those hold all the events that must go."""
+        planned = self._identities.read(connection, given)
+        linked_to = {link.to for link in planned.links.values()}
+        self._identities.read(connection, linked_to, into=planned)
+        needed = _ids_to_erase(planned, given) | linked_to
+        self._user_rows.lock(connection, needed)
+        links = self._identities.read(connection, needed)
+        ids = _ids_to_erase(links, given)
+        if ids | {link.to for link in links.links.values()} != needed:
+            raise LinksMovedError
 
-    def _dated_after(
-        self, connection: sa.Connection, user_ids: Sequence[str], now_ms: int
-    ) -> dict[str, set[str]]:
-        """Returns the digests of the events that a replay would pass off as new."""
-        query = sa.select(events.c.user_id, events.c.identity).where(
-            self._dialect.among_rows(events.c.user_id),
-            sa.func.coalesce(events.c.dated_ms, events.c.timestamp) > now_ms,
-        )
-        digests = defaultdict(set)
-        for user_id, identity in connection.execute(query, rows_parameter(user_ids)):
-            digests[user_id].add(_event_digest(user_id, identity))
-        return digests
+        # Whoever asks under a shared id may not be its first user, who therefore stays.
+        parted = links.copy()
+        for alias in ids & links.links.keys():
+            if links.links[alias].to not in ids:
+                parted.unlink(alias)
+        self._identities.relink(connection, links, parted, Counter())
+        return links, sorted(ids)
+
+    def _new_markers(
+        self, connection: sa.Connection, ids: Sequence[str], links: Links
+    ) -> list[dict[str, object]]:
+        now_ms = connection.execute(sa.select(self._dialect.now_ms)).scalar_one()
+        earlier = self.markers(connection, ids)
+        # A replay would pass these events off as new, under any of their user's ids.
+        ahead: dict[str, set[str]] = {user_id: set() for user_id in ids}
+        for event in self._tables.dated_after(connection, ids, now_ms):
+            for any_id in links.aliases_of(event.user_id) | {event.user_id}:
+                ahead[any_id].add(_event_digest(any_id, event.identity))
+        query = sa.select(*users.c["user_id", "sequence", "revision", "position"])
+        query = query.where(self._dialect.among_rows(users.c.user_id))
+        stored = {row.user_id: row for row in connection.execute(query, rows_parameter(ids))}
+        rows: list[dict[str, object]] = []
+        for user_id in ids:
+            before, own, link = (
+                earlier.get(user_id, Marker()),
+                stored[user_id],
+                links.links.get(user_id),
+            )
+            rows.append(
+                {
+                    "digest": digest(user_id),
+                    "at_ms": now_ms,
+                    "until_ms": max(now_ms, before.until_ms),
+                    "sequence": max(own.sequence, before.sequence),
+                    "revision": max(own.revision + 1, before.revision),
+                    "position": own.position or before.position,
+                    "dated_ahead": as_json(ahead[user_id] | before.dated_ahead),
+                    "identified_ms": max(link.latest_ms if link else 0, before.identified_ms),
+                    "published_to": None,
+                }
+            )
+        return rows
 
     def _keep_markers(self, connection: sa.Connection, rows: list[dict[str, object]]) -> None:
         fields = fields_of(forgotten, *rows[0])

@@ -1,151 +1,100 @@
 """Loads users' histories."""
 
 import sys
-from array import array
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
-import sqlalchemy as sa
 
-from engine.arrays import Array, Ints
+from engine.arrays import Array
 from engine.features import DISLIKE, EVENT, IMPRESSION, NOT_WATCHED
 from engine.history.amounts import NO_DURATION, amount_levels
 from engine.history.history import History, full_context
 from schemas import limits
 from schemas.event_types import EventTypes
-from stream_app.store.database import Database
-from stream_app.store.details import NO_DETAILS, decode_details
-from stream_app.store.dialects import rows_parameter
-from stream_app.store.tables import events, users
-
-_TYPE_BITS = 4
-_Numbers = list[int] | None
+from stream_app.store.block_format import ABSENT
+from stream_app.store.details import NO_DETAILS, Details, decode_details
+from stream_app.store.event_columns import EventColumns, event_columns
+from stream_app.store.links import decode_link
+from stream_app.store.user_events import UserEvents, UserRow
 
 
 class HistoryReader:
-    """One statement reads a user's revision and events, so that they are of one moment."""
-
-    def __init__(self, database: Database, types: EventTypes) -> None:
-        self._database, self._types, self._limit = database, types, limits.MAX_HISTORY_EVENTS
-        wanted = database.dialect.among_rows
-        user = sa.select(users.c.user_id, users.c.sequence, users.c.revision, users.c.attributes)
-        whole = self._gathered(events).where(events.c.user_id == users.c.user_id).scalar_subquery()
-        within_limit = sa.case((users.c.sequence <= self._limit, whole))
-        self._select_whole = user.add_columns(within_limit).where(wanted(users.c.user_id))
-        # Past the limit only the latest events count, but a dislike holds for good.
-        kept_first = map(sa.desc, (events.c.type == DISLIKE, events.c.timestamp, events.c.id))
-        kept = sa.select(events).where(wanted(events.c.user_id)).order_by(*kept_first)
-        latest = self._gathered(kept.limit(self._limit).subquery()).scalar_subquery()
-        self._select_latest = user.add_columns(latest).where(wanted(users.c.user_id))
+    def __init__(self, user_events: UserEvents, types: EventTypes) -> None:
+        self._user_events, self._types = user_events, types
 
     def histories(self, user_ids: Sequence[str]) -> list[History]:
-        with self._database.reading(large=True) as connection:
-            rows = list(connection.execute(self._select_whole, rows_parameter(user_ids)).all())
-            for number, row in enumerate(rows):
-                if row[1] > self._limit:
-                    latest = connection.execute(self._select_latest, rows_parameter([row[0]]))
-                    rows[number] = latest.first() or row
-        found = {history.user_id: history for history in _histories(rows, self._types)}
+        """An id that has joined a user gives that user's history, under that user's id."""
+        limit, rows, joined_to = limits.MAX_HISTORY_EVENTS, [], {}
+        for row in self._user_events.rows(user_ids, most=limit):
+            if row.link and not (link := decode_link(row.link)).is_shared:
+                joined_to[row.user_id] = link.to
+            elif row.stored > limit:
+                since_ms = self._user_events.start_of_latest(row.user_id, limit)
+                rows += self._user_events.rows([row.user_id], since_ms)
+            else:
+                rows.append(row)
+        found = {history.user_id: history for history in _histories(rows, self._types, limit)}
+        if others := list(set(joined_to.values()) - found.keys()):
+            found |= zip(others, self.histories(others), strict=True)
+        found |= {alias: found[user_id] for alias, user_id in joined_to.items()}
         return [found[user_id] if user_id in found else History(user_id) for user_id in user_ids]
 
-    def _gathered(self, source: sa.FromClause) -> sa.Select[str]:
-        """The server's time goes with the number of columns, so the type shares one."""
-        own: Any = source.c
-        watch_ms = sa.func.coalesce(sa.cast(own.watch_ms, sa.BigInteger), NOT_WATCHED)
-        columns = (own.item_id, own.id, own.timestamp, watch_ms * 2**_TYPE_BITS + own.type)
-        gather, is_detailed = self._database.dialect.gather, own.details.is_not(None)
-        is_detailed |= own.duration_ms.is_not(None) & own.watch_ms.is_not(None)
-        detailed = gather(own.id, own.duration_ms, own.details, only=is_detailed)
-        return sa.select(sa.literal("[") + gather(*columns) + "," + detailed + "]")
 
-
-class _Columns(msgspec.Struct, array_like=True):
-    item_ids: list[str] | None
-    arrivals: _Numbers
-    timestamps: _Numbers
-    watches_and_types: _Numbers
-
-
-class _DetailedColumns(msgspec.Struct, array_like=True):
-    """Has only the events with details, or with both a watch time and a duration."""
-
-    arrivals: _Numbers
-    durations_ms: list[int | None] | None
-    details: list[str | None] | None
-
-
-_GATHERED = msgspec.json.Decoder(tuple[_Columns, _DetailedColumns])
-_NOTHING_GATHERED = "[[[], [], [], []], [[], [], []]]"
-
-
-def _histories(rows: Sequence[Sequence[Any]], types: EventTypes) -> Iterator[History]:
+def _histories(rows: Sequence[UserRow], types: EventTypes, limit: int) -> Iterator[History]:
     """Converts all the users' events at once, since numpy's calls cost more than one user's."""
-    item_ids, ends, detailed = list[str](), [], []
-    numbers = array("q"), array("q"), array("q")
-    for *_, gathered in rows:
-        own, own_detailed = _GATHERED.decode(gathered or _NOTHING_GATHERED)
-        item_ids += own.item_ids or []
-        own_numbers = own.arrivals, own.timestamps, own.watches_and_types
-        for column, values in zip(numbers, own_numbers, strict=True):
-            column.fromlist(values or [])
-        ends.append(len(item_ids))
-        detailed.append(own_detailed)
-    arrivals, timestamps, packed = (np.frombuffer(column, np.int64) for column in numbers)
-    starts = [0, *ends[:-1]]
-    events = np.empty(len(item_ids), EVENT)
-    events["time"], events["type"] = timestamps, packed % 2**_TYPE_BITS
-    events["watch_ms"] = packed >> _TYPE_BITS
-    events["amount"] = _amounts(events["watch_ms"])
-
-    # The server mostly returns a user's events in their order already.
-    gaps = np.diff(timestamps)
-    falls = np.flatnonzero((gaps < 0) | ((gaps == 0) & (np.diff(arrivals) < 0))) + 1
-    unsorted = set(np.searchsorted(ends, np.setdiff1d(falls, starts), "right").tolist())
-    for number, (user_id, sequence, revision, attributes, _) in enumerate(rows):
-        span = slice(starts[number], ends[number])
-        own_ids, own_events, own_arrivals = item_ids[span], events[span], arrivals[span]
-        if number in unsorted:
-            order = np.lexsort((own_arrivals, timestamps[span]))
-            own_ids = list(map(own_ids.__getitem__, order.tolist()))
-            own_events, own_arrivals = own_events[order], own_arrivals[order]
-        names, context = None, None
-        if detailed[number].arrivals:
-            own_events, names, context = _with_details(
-                own_events, own_arrivals, detailed[number], types
-            )
-        profile = _profile(attributes)
-        yield History(user_id, own_ids, own_events, profile, sequence, revision, names, context)
+    columns = event_columns([row.bodies for row in rows], [row.loose for row in rows]).in_order()
+    if any(row.stored > limit for row in rows):
+        columns = _within_limit(columns, limit)
+    details = [decode_details(text) if text else NO_DETAILS for text in columns.details]
+    events, places = _events(columns.numbers, details, types), columns.numbers["details"]
+    starts = np.searchsorted(columns.owners, np.arange(len(rows) + 1)).tolist()
+    all_names = None
+    if any(each.name for each in details):
+        all_names = np.array([each.name for each in details], object)[places].tolist()
+    for number, row in enumerate(rows):
+        span = slice(starts[number], starts[number + 1])
+        names = all_names[span] if all_names else None
+        context = _latest_context(columns.numbers[span], details) if len(details) > 1 else None
+        yield History(
+            row.user_id,
+            columns.item_ids[span],
+            events[span],
+            _profile(row.attributes),
+            row.sequence,
+            row.revision,
+            names if names and any(names) else None,
+            context,
+        )
 
 
-def _amounts(watch_ms: Ints) -> Ints:
-    count = len(watch_ms)
-    return amount_levels(watch_ms, np.full(count, NO_DURATION), np.full(count, np.nan))
+def _within_limit(columns: EventColumns, limit: int) -> EventColumns:
+    """Past the limit only a user's latest events count, but a dislike holds for good."""
+    kept = []
+    for owner in np.unique(columns.owners).tolist():
+        own = np.flatnonzero(columns.owners == owner)
+        dislikes_last = np.argsort(columns.numbers["type"][own] == DISLIKE, kind="stable")
+        kept.append(np.sort(own[dislikes_last[-limit:]]))
+    return columns.take(np.concatenate(kept)) if kept else columns
 
 
-def _with_details(
-    bare: Array, arrivals: Ints, detailed: _DetailedColumns, types: EventTypes
-) -> tuple[Array, list[str | None] | None, dict[str, str] | None]:
-    """Returns one user's events, the names of their declared types, and their latest context."""
-    by_arrival, events = np.argsort(arrivals), bare.copy()
-    places = by_arrival[np.searchsorted(arrivals, detailed.arrivals or [], sorter=by_arrival)]
-    details = [decode_details(text) if text else NO_DETAILS for text in detailed.details or ()]
-    events["amount"][places] = amount_levels(
-        events["watch_ms"][places],
-        np.array([each or NO_DURATION for each in detailed.durations_ms or ()]),
-        np.array([each.value for each in details], float),
-    )
-    tokens, kinds = np.flatnonzero(events["type"] != IMPRESSION), events["type"]
-    latest_token = int(tokens[-1]) if len(tokens) else None
-    names, context = list[str | None]([None]) * len(events), None
-    for place, own in zip(places.tolist(), details, strict=True):
-        if own.name:
-            names[place] = own.name
-            kinds[place] = types.signal_now(own.name, own.value, kinds[place])
-        if place == latest_token:
-            context = full_context(own.context, own.surface)
-    return events, names if any(names) else None, context
+def _events(numbers: Array, details: Sequence[Details], types: EventTypes) -> Array:
+    events, places = np.empty(len(numbers), EVENT), numbers["details"]
+    events["time"], events["type"] = numbers["time"], numbers["type"]
+    watch_ms = np.where(numbers["watch_ms"] == ABSENT, NOT_WATCHED, numbers["watch_ms"])
+    durations_ms = np.where(numbers["duration_ms"] == ABSENT, NO_DURATION, numbers["duration_ms"])
+    values = np.array([each.value for each in details], float)[places]
+    events["watch_ms"], events["amount"] = watch_ms, amount_levels(watch_ms, durations_ms, values)
+    if any(each.name for each in details):
+        signals = np.array([types.signal_now(e.name or "", e.value, ABSENT) for e in details])
+        events["type"] = np.where(signals[places] == ABSENT, numbers["type"], signals[places])
+    return events
+
+
+def _latest_context(numbers: Array, details: Sequence[Details]) -> dict[str, str] | None:
+    tokens = np.flatnonzero(numbers["type"] != IMPRESSION)
+    latest = details[numbers["details"][tokens[-1]]] if len(tokens) else NO_DETAILS
+    return full_context(latest.context, latest.surface)
 
 
 def _profile(attributes: str | None) -> dict[str, str]:

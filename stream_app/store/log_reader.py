@@ -1,9 +1,10 @@
 """Reads the store for training, in pages, so that no transaction is long."""
 
 from dataclasses import dataclass
+from itertools import batched
 
+import numpy as np
 import polars as pl
-import sqlalchemy as sa
 
 from engine.arrays import Ints
 from engine.history.history import full_context
@@ -11,13 +12,17 @@ from engine.log import DETAIL_COLUMNS, EVENT_COLUMNS, Log
 from engine.training.progress import Progress
 from schemas.event_types import EventTypes
 from schemas.fields import wall_clock_ms
+from stream_app.store.block_format import ABSENT
 from stream_app.store.details import decode_details
 from stream_app.store.dialects import as_json
+from stream_app.store.event_columns import event_columns
+from stream_app.store.log_extent import Extent, log_extent
 from stream_app.store.stores import Stores
-from stream_app.store.tables import events
+from stream_app.store.user_events import UserRow
 
-_PAGE = 100_000
-_SCHEMA = pl.Schema({"id": pl.Int64} | dict(EVENT_COLUMNS) | {"details": pl.String})
+_EVENTS_AT_ONCE, _USERS_AT_ONCE = 100_000, 2000
+_SCHEMA = pl.Schema({"arrival": pl.Int64} | dict(EVENT_COLUMNS) | {"details": pl.String})
+_MOMENT = ["timestamp", "arrival"]
 _DAY_MS = 86_400_000
 
 
@@ -41,23 +46,53 @@ def read_capped_log(stores: Stores, progress: Progress, last: int, caps: Caps) -
     if caps.days is not None:
         now_ms = min(wall_clock_ms(), stores.events.newest_timestamp())
         since_ms = max(0, round(now_ms - caps.days * _DAY_MS))
-    query = sa.select(*(events.c[name] for name in _SCHEMA))
-    kept = _SCHEMA.to_frame()
-    # The latest arrivals first, so that the database can soon leave out what is too old.
-    for end in range(last, 0, -_PAGE):
-        page = query.where(
-            events.c.id.between(end - _PAGE + 1, end), events.c.timestamp >= since_ms
-        )
-        kept = kept.vstack(pl.DataFrame(stores.events.columns(page), _SCHEMA, orient="col"))
+    extent = log_extent(stores.database, last, since_ms, caps.events, caps.users)
+    since_ms, pages, kept = extent.since_ms, _pages(extent), _SCHEMA.to_frame()
+    for number, user_ids in enumerate(pages, 1):
+        page = _frame(stores.events.by_user.rows(user_ids, since_ms))
+        kept = kept.vstack(page.filter(pl.col("timestamp") >= since_ms, pl.col("arrival") <= last))
         if caps.events and len(kept) > 1.5 * caps.events:
             kept = _within(kept, caps)
             if len(kept) == caps.events:
                 since_ms = kept.select(pl.col("timestamp").min()).item()
-        progress("Reading the store", min(1, (last - end + _PAGE) / last))
-    kept = _within(kept, caps).sort("id")
+        progress("Reading the store", number / len(pages))
+    kept = _without_doubles(_within(kept, caps)).sort("arrival", "user_id")
     users = stores.catalogue.users(kept["user_id"].unique().sort().to_list())
-    detailed = _with_detail_columns(kept.drop("id"), stores.events.types)
-    return Log(detailed, stores.catalogue.all_items(), users), kept["id"].to_numpy()
+    detailed = _with_detail_columns(kept.drop("arrival"), stores.events.types)
+    return Log(detailed, stores.catalogue.all_items(), users), kept["arrival"].to_numpy()
+
+
+def _pages(extent: Extent) -> list[tuple[str, ...]]:
+    groups = extent.users.group_by(pl.col("size").cum_sum() // _EVENTS_AT_ONCE, maintain_order=True)
+    return [page for _, own in groups for page in batched(own["user_id"], _USERS_AT_ONCE)]
+
+
+def _frame(rows: list[UserRow]) -> pl.DataFrame:
+    owners, numbers, item_ids, details = event_columns(
+        [row.bodies for row in rows], [row.loose for row in rows]
+    )
+    column = {name: np.ascontiguousarray(numbers[name]) for name in numbers.dtype.names or ()}
+    frame = pl.DataFrame(
+        {
+            "arrival": column["arrival"],
+            "user_id": pl.Series([row.user_id for row in rows], dtype=pl.String).gather(owners),
+            "item_id": pl.Series(item_ids, dtype=pl.String),
+            "type": column["type"],
+            "timestamp": column["time"],
+            "watch_ms": column["watch_ms"],
+            "duration_ms": column["duration_ms"],
+            "details": pl.Series(details, dtype=pl.String).gather(column["details"]),
+        }
+    )
+    return frame.cast(_SCHEMA).with_columns(pl.col("watch_ms", "duration_ms").replace(ABSENT, None))
+
+
+def _without_doubles(kept: pl.DataFrame) -> pl.DataFrame:
+    """An identify between two pages can move events that were read to a user who is read next."""
+    shares_arrival = pl.col("arrival").is_duplicated()
+    is_first = pl.struct(*_MOMENT, "item_id", "type").is_first_distinct()
+    suspects = kept.filter(shares_arrival)
+    return pl.concat([kept.filter(~shares_arrival), suspects.filter(is_first)])
 
 
 def _with_detail_columns(stored: pl.DataFrame, types: EventTypes) -> pl.DataFrame:
@@ -79,8 +114,8 @@ def _with_detail_columns(stored: pl.DataFrame, types: EventTypes) -> pl.DataFram
 
 def _within(kept: pl.DataFrame, caps: Caps) -> pl.DataFrame:
     if caps.users and kept["user_id"].n_unique() > caps.users:
-        latest = kept.group_by("user_id").agg(pl.col("timestamp", "id").max())
-        kept = kept.join(latest.top_k(caps.users, by=["timestamp", "id"]), "user_id", how="semi")
+        latest = kept.group_by("user_id").agg(pl.col(_MOMENT).max())
+        kept = kept.join(latest.top_k(caps.users, by=_MOMENT), "user_id", how="semi")
     if caps.events and len(kept) > caps.events:
-        kept = kept.top_k(caps.events, by=["timestamp", "id"])
+        kept = kept.top_k(caps.events, by=_MOMENT)
     return kept

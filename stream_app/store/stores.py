@@ -9,21 +9,24 @@ from stream_app.store.catalogue import CatalogueStore
 from stream_app.store.database import Database
 from stream_app.store.deployment import Deployments
 from stream_app.store.erasure import Erasures
+from stream_app.store.event_tables import EventTables
 from stream_app.store.events import EventStore
+from stream_app.store.identities import Identities
 from stream_app.store.lease import Lease
 from stream_app.store.name_counts import NameCounts
 from stream_app.store.quality import QualityStore
 from stream_app.store.registry import Registry
 from stream_app.store.tables import (
+    BY_USER,
     consumer_groups,
     counters,
-    events,
     ignored_fields,
     skipped_names,
-    users,
 )
 from stream_app.store.tombstones import TombstoneLedger
 from stream_app.store.unchecked import UncheckedLists
+from stream_app.store.user_rows import UserRows
+from stream_app.store.writer import EventWriter
 
 
 class Revisions(NamedTuple):
@@ -36,10 +39,14 @@ class Stores:
 
     def __init__(self, settings: Settings, create: bool = False) -> None:
         self.database = Database.open(settings, create)
-        self.erasures = Erasures(self.database)
+        self.user_rows, self.event_tables = UserRows(self.database), EventTables(self.database)
+        writers = (self.database, self.user_rows, self.event_tables)
+        self.identities = Identities(*writers)
+        self.erasures = Erasures(*writers, self.identities)
         self.tombstones = TombstoneLedger(self.database)
         self.unchecked = UncheckedLists(self.database)
-        self.events = EventStore(self.database, self.erasures, self.unchecked, settings.event_types)
+        writer = EventWriter(*writers, self.identities, self.erasures, self.unchecked)
+        self.events = EventStore(self.database, writer, settings.event_types)
         self.skipped = NameCounts(self.database, skipped_names)
         self.ignored = NameCounts(self.database, ignored_fields)
         self.catalogue = CatalogueStore(self.database, self.erasures)
@@ -58,8 +65,18 @@ class Stores:
     def probe(self) -> None:
         """Reads no row, but fails or waits whenever reading a history would."""
         with self.database.reading() as connection:
-            for table in (users, events):
+            for table in BY_USER:
                 connection.execute(sa.select(table.c.user_id).limit(0))
+
+    def claim(self, last_ms: sa.Column[int], every_ms: int) -> bool:
+        """Returns true to one caller in each period of the chore whose counter this is."""
+        now_ms = self.database.dialect.now_ms
+        due = counters.update().where(last_ms < now_ms - every_ms)
+        return bool(self.database.write(due.values({last_ms: now_ms})))
+
+    def release(self, last_ms: sa.Column[int]) -> None:
+        """Makes an unfinished chore due at once."""
+        self.database.write(counters.update().values({last_ms: 0}))
 
     def consumer_groups(self) -> set[str]:
         """Returns the groups that have consumed events for this database."""

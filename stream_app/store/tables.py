@@ -13,23 +13,37 @@ _Serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 # Literal, because a partial index serves only queries that repeat its condition.
 IS_ENGAGEMENT = sa.text(f"type IN ({', '.join(f'{kind:d}' for kind in sorted(POSITIVE_TYPES))})")
 IS_PENDING = sa.text("pending IS NOT NULL")
-GIVEN_ID = "#"  # marks an identity that is the event's own id
+NEVER = -1  # as a time
+
+
+def _number(name: str, default: int = 0) -> sa.Column[int]:
+    return sa.Column(name, sa.BigInteger, nullable=False, server_default=sa.text(str(default)))
+
 
 users = sa.Table(
     "users",
     metadata,
     sa.Column("user_id", _Id, primary_key=True),
-    sa.Column("sequence", sa.BigInteger, nullable=False),  # events ever stored
-    sa.Column("revision", sa.BigInteger, nullable=False),  # one more for each event or other change
+    sa.Column("sequence", sa.BigInteger, nullable=False),  # events ever stored, and ids joined
+    sa.Column("revision", sa.BigInteger, nullable=False),  # at least one more for each change
     sa.Column("attributes", sa.Text),  # JSON
     sa.Column("forgotten_ms", sa.BigInteger),  # of one who came back after an erasure
     sa.Column("position", sa.Text),  # JSON: where in Kafka the attributes came from
+    _number("arrival"),  # the last that was reserved for the user's events
+    _number("loose"),  # events in `events`
+    _number("packed"),  # events in `event_blocks`
+    _number("packed_ms", NEVER),  # no packed event is dated later
+    sa.Column("has_packed_ids", sa.Boolean, nullable=False, server_default=sa.false()),
+    sa.Column("link", sa.Text),  # JSON: the user whom this id has joined
+    sa.Column("aliases", sa.Text),  # JSON: the ids that have joined this user
 )
+STORED_EVENTS = users.c.loose + users.c.packed
 
-events = sa.Table(
+events = sa.Table(  # the loose ones, which are in no block yet
     "events",
     metadata,
-    sa.Column("id", _Serial, primary_key=True),  # the order of arrival
+    # The database's clock in microseconds, plus the place in the batch. Users may share a number.
+    sa.Column("arrival", sa.BigInteger, nullable=False),
     sa.Column("timestamp", sa.BigInteger, nullable=False),  # never later than its arrival
     sa.Column("dated_ms", sa.BigInteger),  # the event's own time, if that was later
     sa.Column("watch_ms", sa.Integer),
@@ -40,16 +54,49 @@ events = sa.Table(
     sa.Column("identity", _Id, nullable=False),
     sa.Column("details", sa.Text),  # JSON
     sa.Column("list_id", _Id),
-    sa.Index("events_identity", "user_id", "identity", unique=True),
+    sa.Column("sent_as", _Id),  # the id that the event came with, if that has joined the user
+    sa.PrimaryKeyConstraint("user_id", "identity", name="events_key"),
+    sa.Index("events_arrival", "arrival"),
     sa.Index(
         "events_engagement",
         "timestamp",
-        "id",
+        "arrival",
         sqlite_where=IS_ENGAGEMENT,
         postgresql_where=IS_ENGAGEMENT,
     ),
-    sqlite_autoincrement=True,
 )
+
+event_blocks = sa.Table(  # each has some of one user's events of one type
+    "event_blocks",
+    metadata,
+    sa.Column("number", sa.BigInteger, nullable=False),  # tells a user's blocks apart
+    sa.Column("first_ms", sa.BigInteger, nullable=False),
+    sa.Column("last_ms", sa.BigInteger, nullable=False),
+    sa.Column("dated_ms", sa.BigInteger, nullable=False),  # the latest of the events' own times
+    sa.Column("last_arrival", sa.BigInteger, nullable=False),
+    sa.Column("size", sa.Integer, nullable=False),
+    sa.Column("type", sa.SmallInteger, nullable=False),
+    sa.Column("has_ids", sa.Boolean, nullable=False),  # whether any event has an `event_id`
+    sa.Column("user_id", _Id, nullable=False),
+    sa.Column("label", _Id, nullable=False),  # the type as users write it
+    sa.Column("digests", sa.LargeBinary, nullable=False),  # of the events' identities
+    sa.Column("body", sa.LargeBinary, nullable=False),
+    sa.Column("rest", sa.LargeBinary, nullable=False),
+    sa.PrimaryKeyConstraint("user_id", "number", name="event_blocks_key"),
+    sa.Index("event_blocks_arrival", "last_arrival"),
+    sa.Index("event_blocks_newest", "last_ms", "last_arrival"),
+    sa.Index("event_blocks_oldest", "label", "first_ms"),
+    sa.Index(
+        "event_blocks_engagement",
+        "last_ms",
+        "last_arrival",
+        sqlite_where=IS_ENGAGEMENT,
+        postgresql_where=IS_ENGAGEMENT,
+    ),
+)
+
+# The tables that grow with the traffic. Citus spreads them over its nodes by `user_id`.
+BY_USER = (users, events, event_blocks)
 
 items = sa.Table(
     "items",
@@ -76,6 +123,7 @@ forgotten = sa.Table(
     sa.Column("published_to", sa.Text),  # JSON: the topics that have them already
     sa.Column("dated_ahead", sa.Text),  # JSON: hashes of the events dated after `until_ms`
     sa.Column("position", sa.Text),  # JSON: that of the erased profile
+    _number("identified_ms"),  # the latest time of an erased identify that was dated ahead
     sa.Index("forgotten_erasure", "erasure"),
     sa.Index("forgotten_pending", "at_ms", sqlite_where=IS_PENDING, postgresql_where=IS_PENDING),
 )
@@ -86,6 +134,7 @@ counters = sa.Table(  # one row
     sa.Column("catalogue", sa.BigInteger, nullable=False),
     sa.Column("erasures", sa.BigInteger, nullable=False),
     sa.Column("expired_ms", sa.BigInteger, nullable=False),
+    _number("packing_ms"),  # when a worker last packed old events
     sa.Column("withdrawal_ms", sa.BigInteger),  # when an item was last withdrawn or blocked
 )
 

@@ -11,7 +11,9 @@ from schemas.recommendation import Recommendation
 from stream_app.live import metrics
 from stream_app.live.activity import BatchSummary
 from stream_app.live.context import Context
+from stream_app.live.histories import recommend_each
 from stream_app.process.failures import OutageError
+from stream_app.store.writer import JOINED
 
 MAX_WAITING = 4096
 _AT_ONCE = 256
@@ -82,15 +84,19 @@ class Batcher:
     ) -> tuple[dict[tuple[str, Ask], Recommendation], tuple[int, int]]:
         context = self._context
         revisions = context.stores.events.revisions({each.user_id for each in batch})
+        links = context.stores.identities.of([e for e in revisions if revisions[e] == JOINED])
+        revisions |= context.stores.events.revisions({link.to for link in links.links.values()})
         context.histories.apply([], revisions)
         by_ask: dict[Ask, list[_Request]] = defaultdict(list)
         for request in batch:
             by_ask[request.ask].append(request)
         lists: dict[tuple[str, Ask], Recommendation] = {}
         for ask, requests in by_ask.items():
-            user_ids = list(dict.fromkeys(each.user_id for each in _unanswered(requests)))
-            served = context.recommender.recommend(context.histories.get(user_ids), ask)
-            lists |= {(each.user_id, ask): each for each in served}
+            asked = {each.user_id: links.user_of(each.user_id) for each in _unanswered(requests)}
+            user_ids = list(dict.fromkeys(asked.values()))
+            served = recommend_each(context.recommender, context.histories.get(user_ids), ask)
+            by_user = dict(zip(user_ids, served, strict=True))
+            lists |= {(any_id, ask): by_user[user_id] for any_id, user_id in asked.items()}
         return lists, context.take_lookups()
 
 

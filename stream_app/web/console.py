@@ -61,8 +61,8 @@ class ConsoleData:
     async def user(self, user_id: str, usual: Ask) -> dict[str, object]:
         stores = self._stores
         served = await self._batcher.recommend(user_id, replace(usual, reasons=True, queue=_QUEUE))
-        events = await asyncio.to_thread(stores.events.events_of, user_id, _EVENTS)
-        profile = await asyncio.to_thread(stores.catalogue.users, [user_id])
+        events = await asyncio.to_thread(stores.events.events_of, served.user_id, _EVENTS)
+        profile = await asyncio.to_thread(stores.catalogue.users, [served.user_id])
         listed = [*served.items, *(served.queue or ())]
         named = {event.item_id for event in events} | {item.item_id for item in listed}
         named |= {reason.item_id for item in listed for reason in item.reasons or ()}

@@ -9,9 +9,9 @@ from typing import NamedTuple
 from aiokafka import ConsumerRecord
 
 from engine.history.interactions import Interactions
-from schemas import limits
+from schemas.errors import InvalidRecordError
 from schemas.event import Event
-from schemas.event_types import EventType
+from schemas.event_types import WITHOUT_ITEM, EventType
 from schemas.fields import wall_clock_ms
 from schemas.mapping import SkippedError
 from stream_app.kafka.decoding import Decoder
@@ -20,10 +20,16 @@ from stream_app.live import metrics
 from stream_app.live.context import Context
 from stream_app.live.list_publisher import Lists
 from stream_app.live.recommenders import usual_ask
+from stream_app.store.links import REFUSALS, Outcome
+from stream_app.store.stored_event import Key
 from stream_app.store.unchecked import Sender
+from stream_app.store.writer import JOINED
 
 _USERS_AT_ONCE = 512  # bounds the histories that are in memory beyond the budget
 _HEAVY_USERS_SHARE = 0.1  # of the worker's time
+_Admitted = Mapping[Key, Event]
+_Identified = Sequence[tuple[Event, Outcome]]
+_Records = Mapping[int, ConsumerRecord]  # by the `id` of an event's object
 
 
 class Refused(NamedTuple):
@@ -45,14 +51,15 @@ class BatchProcessor:
         self._heavy_users_turn = 0.0
 
     def process(self, records: Iterable[ConsumerRecord], sender: Sender) -> Output:
-        events, refused = self._decode(records)
-        stored, revisions, due = self._store.append(events, sender)
+        events, refused, identify_records = self._decode(records)
+        stored, revisions, due, identified, admitted = self._store.append(events, sender)
+        refused.dead_letters.extend(_refused_identifies(identified, identify_records))
         self._histories.apply(stored, revisions)
         self._context.recommender.count(Interactions.among(stored))
         self._context.quality.judge(stored, self._histories.peek)
-        due += self._owed_for_impressions(events, revisions, due, sender)
+        due += self._owed_for_impressions(admitted, revisions, due, sender)
         lists = self._lists({user_id: revisions[user_id] for user_id in due})
-        _count(events, stored)
+        _count(events, stored, identified)
         return Output(lists, refused, self._decoder.take_ignored(), self._context.take_lookups())
 
     def current_lists(self, revisions: Mapping[str, int]) -> Lists:
@@ -60,27 +67,29 @@ class BatchProcessor:
         self._histories.apply([], revisions)
         lists, started = self._lists(revisions), time.monotonic()
         if started >= self._heavy_users_turn:
-            for user_id in _heavy_users(revisions):
+            for user_id in self._store.heavy_users(revisions):
                 self._score([user_id], lists)
                 lists.revisions[user_id] = revisions[user_id]
             self._heavy_users_turn = started + (time.monotonic() - started) / _HEAVY_USERS_SHARE
         return lists
 
-    def _decode(self, records: Iterable[ConsumerRecord]) -> tuple[list[Event], Refused]:
-        events, refused = [], Refused([], Counter())
+    def _decode(self, records: Iterable[ConsumerRecord]) -> tuple[list[Event], Refused, _Records]:
+        events, refused, identify_records = [], Refused([], Counter()), {}
         decode, now_ms = self._decoder.events, wall_clock_ms()
         for record in records:
             for outcome in decode(record.topic, record.value, record.timestamp, now_ms):
                 if isinstance(outcome, Event):
                     events.append(outcome)
+                    if outcome.previous_id:
+                        identify_records[id(outcome)] = record
                 elif isinstance(outcome, SkippedError):
                     refused.skipped[str(outcome)] += 1
                 else:
                     refused.dead_letters.append(dead_letter_record(record, outcome))
-        return events, refused
+        return events, refused, identify_records
 
     def _owed_for_impressions(
-        self, events: Sequence[Event], revisions: Mapping[str, int], due: list[str], sender: Sender
+        self, admitted: _Admitted, revisions: Mapping[str, int], due: list[str], sender: Sender
     ) -> list[str]:
         """Returns the other users who were shown an item that now rests, noted as unchecked.
 
@@ -88,11 +97,11 @@ class BatchProcessor:
         """
         limit = self._context.settings.max_ignored
         shown: dict[str, set[str]] = defaultdict(set)
-        for event in events if limit and len(due) < len(revisions) else ():
-            is_impression = event.type is EventType.IMPRESSION
-            if is_impression and limit <= revisions[event.user_id] <= limits.MAX_HISTORY_EVENTS:
-                shown[event.user_id].add(event.item_id)
-        user_ids, owed = sorted(shown.keys() - due), list[str]()
+        for (user_id, _), event in admitted.items() if limit and len(due) < len(revisions) else ():
+            if event.type is EventType.IMPRESSION and limit <= revisions[user_id]:
+                shown[user_id].add(event.item_id)
+        possible = {user_id: revisions[user_id] for user_id in shown.keys() - due}
+        user_ids, owed = sorted(possible.keys() - self._store.heavy_users(possible)), list[str]()
         for start in range(0, len(user_ids), _USERS_AT_ONCE):
             histories = self._histories.get(user_ids[start : start + _USERS_AT_ONCE])
             resting = self._context.recommender.resting(histories)
@@ -102,29 +111,37 @@ class BatchProcessor:
         return owed
 
     def _lists(self, revisions: Mapping[str, int]) -> Lists:
-        lists, heavy = Lists(dict(revisions)), _heavy_users(revisions)
+        lists, heavy = Lists(dict(revisions)), self._store.heavy_users(revisions)
         lists.postpone(heavy)
-        user_ids = [user_id for user_id in revisions if user_id not in heavy]
+        lists.withdraw(user_id for user_id, revision in revisions.items() if revision == JOINED)
+        user_ids = [e for e, revision in revisions.items() if e not in heavy and revision != JOINED]
         for start in range(0, len(user_ids), _USERS_AT_ONCE):
             self._score(user_ids[start : start + _USERS_AT_ONCE], lists)
         self._histories.trim()
         return lists
 
     def _score(self, user_ids: Sequence[str], lists: Lists) -> None:
-        histories = self._histories.get(user_ids)
+        # An id that has joined a user since its revision was read is left to the next check.
+        loaded = zip(user_ids, self._histories.get(user_ids), strict=True)
+        histories = [history for user_id, history in loaded if history.user_id == user_id]
         recommendations = self._context.recommender.recommend(histories, self._ask)
         self._context.quality.note(histories, recommendations)
         lists.add(recommendations)
 
 
-def _heavy_users(revisions: Mapping[str, int]) -> set[str]:
-    """Returns the users whose lists cost too much to make for every batch."""
-    return {each for each, revision in revisions.items() if revision > limits.MAX_HISTORY_EVENTS}
+def _refused_identifies(identified: _Identified, records: _Records) -> list[Record]:
+    return [
+        dead_letter_record(records[id(event)], InvalidRecordError(REFUSALS[outcome]))
+        for event, outcome in identified
+        if outcome in REFUSALS
+    ]
 
 
-def _count(events: Sequence[Event], stored: Sequence[Event]) -> None:
+def _count(events: Sequence[Event], stored: Sequence[Event], identified: _Identified) -> None:
     if len(stored) < len(events):
-        storable = sum(event.type is not EventType.REFRESH for event in events)
+        storable = sum(event.type not in WITHOUT_ITEM for event in events)
         metrics.REPEATS.inc(storable - len(stored))
+    for _, outcome in identified:
+        metrics.IDENTIFIES.labels(outcome.value).inc()
     for (kind, name), count in Counter(map(attrgetter("type", "name"), stored)).items():
         metrics.EVENTS.labels(name or kind.label).inc(count)

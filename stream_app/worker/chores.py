@@ -8,6 +8,7 @@ import structlog
 from stream_app.live.context import Context
 from stream_app.live.timers import Timers, run_timers
 from stream_app.operations.tombstones import publish_tombstones
+from stream_app.store.packing import claim_packing, pack_old_events
 from stream_app.store.retention import claim_expiry, expire
 from stream_app.worker.withdrawals import Withdrawals
 
@@ -24,7 +25,7 @@ class Chores:
         self._withdrawals, self._stopping = withdrawals, threading.Event()
 
     async def run(self) -> None:
-        timers: Timers = {self.publish_tombstones: 5}
+        timers: Timers = {self.publish_tombstones: 5, self.pack_events: 10}
         if self._settings.republish.lists:
             timers[self._withdrawals.replace_outdated_lists] = 1
         if any(age for _, age in self._settings.retention):
@@ -38,9 +39,15 @@ class Chores:
         if overdue := await asyncio.to_thread(self._stores.tombstones.overdue):
             await publish_tombstones(self._settings, self._stores, overdue)
 
+    async def pack_events(self) -> None:
+        if await asyncio.to_thread(claim_packing, self._stores):
+            await asyncio.to_thread(pack_old_events, self._stores, go_on=self._goes_on)
+
     async def expire_events(self) -> None:
         if await asyncio.to_thread(claim_expiry, self._stores):
-            deleted = await asyncio.to_thread(
-                expire, self._stores, self._settings.retention, lambda: not self._stopping.is_set()
-            )
+            retention = self._settings.retention
+            deleted = await asyncio.to_thread(expire, self._stores, retention, self._goes_on)
             log.info("expired events", **deleted)
+
+    def _goes_on(self) -> bool:
+        return not self._stopping.is_set()

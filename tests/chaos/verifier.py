@@ -1,12 +1,15 @@
 """Checks the promise from outside. It imports nothing of streamrec."""
 
 import json
+import struct
 import time
 from collections import Counter, defaultdict
+from compression import zstd
 from dataclasses import dataclass, field
 
 import psycopg
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, TopicPartition
+from msgspec import msgpack
 
 TYPES = ["click", "play", "favourite", "dislike", "impression"]
 
@@ -36,13 +39,26 @@ def read_topic(brokers, topic):
     consumer.close()
 
 
+def read_events(connection):
+    """Yields each stored event's arrival, user, own time, item and type."""
+    yield from connection.execute(
+        "SELECT arrival, user_id, coalesce(dated_ms, timestamp), item_id, type FROM events"
+    )
+    for user, kind, body, rest in connection.execute(
+        "SELECT user_id, type, body, rest FROM event_blocks"
+    ):
+        _, planes, items, _ = msgpack.decode(zstd.decompress(body[4:]))
+        dates = msgpack.decode(zstd.decompress(rest[4:]))[1] if rest[4:] else []
+        for place, item in enumerate(items):
+            arrival, timestamp = struct.unpack_from("<qq", planes[place :: len(items)])
+            yield arrival, user, (dates and dates[place]) or timestamp, item, kind
+
+
 def verify(ledger, database_url, brokers, namespace, fresh_lists):
     """Each broken rule with its cases, and how many lists were compared with `fresh_lists`."""
     faults, arrived = defaultdict(list), defaultdict(list)
     with psycopg.connect(database_url) as connection:
-        for user, timestamp, item, kind in connection.execute(
-            "SELECT user_id, coalesce(dated_ms, timestamp), item_id, type FROM events ORDER BY id"
-        ):
+        for _, user, timestamp, item, kind in sorted(read_events(connection)):
             arrived[user].append((user, timestamp, item, TYPES[kind]))
         sequences = dict(connection.execute("SELECT user_id, sequence FROM users"))
         titles = {

@@ -8,8 +8,11 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from schemas.errors import StreamrecError
 from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
+from stream_app.store import conversion
+from stream_app.store.database import Database
 from stream_app.store.stores import Stores
 from tests.released.record import DATABASES, FOLDER
 from tests.support.site import assert_same_list
@@ -74,3 +77,29 @@ def test_its_events_are_still_repeats_and_its_erasures_hold(site, request, relea
     assert "stored 1 events" in site.run("import", site.write("again.jsonl", lines))
     (user,) = site.json("user", "show", new["user_id"])
     assert user["sequence"] == answers["users"][0]["sequence"] + 1
+
+
+@pytest.mark.parametrize("database", DATABASES)
+def test_an_interrupted_upgrade_goes_on_where_it_was(site, request, monkeypatch, database):
+    answers = restore(site, request, "0.1.0", database)
+    monkeypatch.setattr(conversion, "_PAGE", 333)
+    settings, reports = Settings(**site.settings), []
+    (opened := Database(settings)).migrate()
+
+    def interrupt(done, total):
+        reports.append((done, total))
+        if len(reports) == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        conversion.convert_events(opened, interrupt)
+    with pytest.raises(StreamrecError, match="unfinished"):
+        Stores(settings)
+    conversion.convert_events(opened, interrupt)
+    total = reports[0][1]
+    assert [done for done, _ in reports] == [*range(333, total, 333), total]
+    stores = Stores(settings)
+    assert stores.events.count_between(0, stores.events.last_arrival(), 10**9) == total
+    for user in answers["users"]:
+        item_ids = [event["item_id"] for event in user["events"]]
+        assert stores.events.histories([user["user_id"]])[0].item_ids == item_ids

@@ -63,7 +63,7 @@ def test_after_an_erasure_new_events_count_at_once_and_no_old_one_returns(stores
     for sequence in (2, 3):
         stores.erasures.forget(["u"], tombstones_due=False)
         time.sleep(0.005)
-        assert stores.events.append([ahead, unread]) == ([], {"u": 0}, [])
+        assert stores.events.append([ahead, unread])[:3] == ([], {"u": 0}, [])
         stores.events.append([click("new", wall_clock_ms())])
         stores.events.append([ahead, unread])
         assert (items_of(stores), stores.events.histories(["u"])[0].sequence) == (["new"], sequence)

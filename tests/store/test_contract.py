@@ -17,7 +17,7 @@ from schemas.event import Event
 from schemas.event_types import EventType
 from stream_app.live.histories import HistoryCache
 from stream_app.settings import Settings
-from stream_app.store import log_reader, tables
+from stream_app.store import block_sizes, log_extent, log_reader, tables
 from stream_app.store.database import Database
 
 
@@ -60,10 +60,10 @@ def test_a_new_sqlite_file_opens_from_several_connections_at_once(tmp_path):
 
 def test_a_repeated_batch_changes_nothing(stores):
     batch = [click("a", "x", 1), click("a", "x", 1), click("a", "y", 1), click("b", "x", 1)]
-    assert stores.events.append(batch) == (batch[1:], {"a": 2, "b": 1}, ["a", "b"])
-    assert stores.events.append(batch) == ([], {"a": 2, "b": 1}, ["a", "b"])
+    assert stores.events.append(batch)[:3] == (batch[1:], {"a": 2, "b": 1}, ["a", "b"])
+    assert stores.events.append(batch)[:3] == ([], {"a": 2, "b": 1}, ["a", "b"])
     new = click("a", "z", 0)
-    assert stores.events.append([*batch, new]) == ([new], {"a": 3, "b": 1}, ["a", "b"])
+    assert stores.events.append([*batch, new])[:3] == ([new], {"a": 3, "b": 1}, ["a", "b"])
     assert [history.sequence for history in stores.events.histories(["a", "b", "c"])] == [3, 1, 0]
 
 
@@ -187,8 +187,13 @@ def test_trending_counts_recent_users_not_impressions_or_repeats(stores):
     ]
 
 
-def test_the_log_is_read_whole_across_pages(stores, monkeypatch):
-    monkeypatch.setattr(log_reader, "_PAGE", 7)
+@pytest.fixture
+def small_pages(monkeypatch):
+    monkeypatch.setattr(log_extent, "_PAGE", 7)
+    monkeypatch.setattr(log_reader, "_USERS_AT_ONCE", 2)
+
+
+def test_the_log_is_read_whole_across_pages(stores, small_pages):
     events = [click(f"u{n % 3}", f"i{n}", 100 - n, watch_ms=n or None) for n in range(30)]
     stores.events.append(events[:10])
     stores.events.append(events)
@@ -198,15 +203,19 @@ def test_the_log_is_read_whole_across_pages(stores, monkeypatch):
     )
 
 
-def test_the_caps_keep_the_newest_events_and_users(stores, monkeypatch):
-    monkeypatch.setattr(log_reader, "_PAGE", 7)
+@pytest.mark.parametrize("smallest_block", [2, 100])
+def test_the_caps_keep_the_newest_events_and_users(
+    stores, small_pages, monkeypatch, smallest_block
+):
+    monkeypatch.setattr(block_sizes, "SMALLEST", smallest_block)
     day = 86_400_000
     times = [n * 37 % 100 for n in range(100)]  # not in the order of arrival
     stores.events.append([click(f"u{time // 10}", f"i{time}", time * day) for time in times])
 
     def days(**caps):
-        log, arrivals = log_reader.read_capped_log(stores, silent, 100, log_reader.Caps(**caps))
-        assert [times[arrival - 1] * day for arrival in arrivals] == list(log.events["timestamp"])
+        last = stores.events.last_arrival()
+        log, arrivals = log_reader.read_capped_log(stores, silent, last, log_reader.Caps(**caps))
+        assert [times[own - last - 1] * day for own in arrivals] == list(log.events["timestamp"])
         return sorted(log.events["timestamp"] // day)
 
     assert days(events=12) == list(range(88, 100))
@@ -215,7 +224,7 @@ def test_the_caps_keep_the_newest_events_and_users(stores, monkeypatch):
 
 
 def test_recent_users_come_latest_first_across_pages(stores, monkeypatch):
-    monkeypatch.setattr("stream_app.store.events.WINDOW_EVENTS", 4)
+    monkeypatch.setattr("stream_app.store.newest._FIRST_PAGE", 2)
     stores.events.append([click(f"u{n // 3}", f"i{n}", n // 2) for n in range(30)])
     assert stores.events.recent_users(3) == ["u9", "u8", "u7"]
     assert len(stores.events.recent_users(99)) == 10

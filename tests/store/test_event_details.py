@@ -57,7 +57,9 @@ def test_stored_events_follow_a_changed_declaration(stores, store_settings):
     types = {"rating": {"signal": "positive", "negative_below": 4}}
     stricter = Stores(declaring(store_settings, types=types))
     assert stricter.events.histories(["u"])[0].time_and_type(0) == (1, EventType.NEGATIVE)
-    assert read_log(stricter, silent, 1).events["type"].to_list() == [EventType.NEGATIVE]
+    assert read_log(stricter, silent, stores.events.last_arrival()).events["type"].to_list() == [
+        EventType.NEGATIVE
+    ]
     assert stores.events.histories(["u"])[0].time_and_type(0) == (1, EventType.POSITIVE)
 
 

@@ -24,6 +24,12 @@ def committed(site, topic="events", group="worker"):
     return sum(max(0, partition.offset) for partition in partitions)
 
 
+def stored_events(site):
+    query = "SELECT (SELECT count(*) FROM events), (SELECT sum(size) FROM event_blocks)"
+    ((loose, packed),) = site.sql(query)
+    return loose + (packed or 0)
+
+
 def until_last_list(events):
     """Without the impressions at the end of each user's events, which publish nothing."""
     last = {each.user_id: n for n, each in enumerate(events) if each.type != EventType.IMPRESSION}
@@ -34,7 +40,7 @@ def assert_caught_up(site, past, sent):
     counts = Counter(each.user_id for each in past + sent)
     wait_until(lambda: committed(site) >= len(sent), "the offsets")
     lists = site.last_lists()
-    assert site.sql("SELECT count(*) FROM events") == [(counts.total(),)]
+    assert stored_events(site) == counts.total()
     for fresh in site.json("recommend", *{each.user_id for each in sent}):
         assert fresh["sequence"] == counts[fresh["user_id"]]
         assert_same_list(lists[fresh["user_id"]], fresh)

@@ -21,7 +21,7 @@ from stream_app.live.recommenders import policy_of
 from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
 from stream_app.store.registry import Origin
-from tests.support.checks import committed, event, until_last_list
+from tests.support.checks import committed, event, stored_events, until_last_list
 from tests.support.models import history_of, recommender_of, write_events
 from tests.support.servers import wait_until
 from tests.support.site import PROGRAM, assert_same_list
@@ -65,7 +65,7 @@ def test_twenty_swaps_lose_no_event_and_mix_no_versions(cluster, stores, trained
             version = rollout.promote(2 - swap % 2).version
             assert [w.metric("streamrec_model_version") for w in workers] == [version] * 2
     assert list(switches.values()) == [20, 20]
-    assert cluster.sql("SELECT count(*) FROM events") == [(len(trained.past) + len(sent),)]
+    assert stored_events(cluster) == len(trained.past) + len(sent)
 
     by_user = defaultdict(list)
     for each in trained.past + sent:
