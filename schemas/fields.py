@@ -5,7 +5,7 @@ import json
 import re
 import time
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any
 
@@ -27,6 +27,7 @@ Number = int | float | str
 # A timestamp's size tells its unit: each limit is the year 5138 in one unit and 1973 in the next.
 SECONDS_BELOW, _MILLISECONDS_BELOW, _MICROSECONDS_BELOW = 10**11, 10**14, 10**17
 
+_EPOCH = datetime(1970, 1, 1)  # a time without a zone is in UTC
 _OBJECT = msgspec.json.Decoder(dict[str, Any])
 _CLOCK = re.compile(r"(?:(\d{1,4}) days?,? )?(?:(\d{1,4}):)?(\d{1,4}):([0-5]\d(?:[.,]\d+)?)")
 _BETWEEN_NUMPY_TEXTS = re.compile(r"""(?<=[^\s,:\[]['"])\s+(?=['"])""")
@@ -105,7 +106,9 @@ def parse_text(value: object, field: str) -> str:
 
 
 def parse_id(value: str | int, field: str) -> str:
-    text = parse_text(value, field)
+    text = str(value)
+    if "\0" in text:
+        raise InvalidRecordError(f"{field} contains a NUL character")
     if len(text) > MAX_ID_CHARACTERS:
         raise InvalidRecordError(f"{field} is over {MAX_ID_CHARACTERS} characters")
     return text
@@ -145,9 +148,13 @@ def _spelled_milliseconds(text: str, field: str) -> float:
 
 def parse_timestamp(value: Number, now_ms: int) -> int:
     """Returns epoch milliseconds, from ISO 8601 or an epoch time in seconds to nanoseconds."""
+    if type(value) is int and SECONDS_BELOW <= value <= now_ms:
+        return value
     try:
-        number = float(value)
+        number = None if type(value) is str and ":" in value else float(value)
     except ValueError, OverflowError:
+        number = None
+    if number is None:
         return checked_time(_iso_milliseconds(str(value)), now_ms, written=value)
     if number < SECONDS_BELOW:
         number *= 1000
@@ -171,4 +178,4 @@ def _iso_milliseconds(text: str) -> float:
         raise InvalidRecordError(
             f"timestamp is neither epoch time nor ISO 8601: {text!r:.60}"
         ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() * 1000
+    return (moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()) * 1000

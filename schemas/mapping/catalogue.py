@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
 import msgspec
@@ -12,10 +13,12 @@ from schemas.errors import InvalidRecordError
 from schemas.fields import Id, convert, parse_id, quoted, unpacked
 from schemas.mapping.envelopes import DELETED, DeletionError, open_envelopes
 from schemas.mapping.paths import Fields, Paths, Scopes, first_value
-from schemas.mapping.values import convert_seconds, refuse_null, tidy
+from schemas.mapping.values import IN_SECONDS, NEVER_FREE_TEXT, convert_seconds, refuse_null, tidy
 
 KeyFormat = Literal["auto", "text", "integer"]
 
+_PACKED, _FLAGS = ("categories", "restrictions", "embedding"), ("available", "partial")
+_ITEM_FIELDS_AS_TEXT = frozenset(_PACKED + _FLAGS)
 _TRUTHS = {
     **dict.fromkeys(["true", "t", "yes", "y", "1", "1.0"], True),
     **dict.fromkeys(["false", "f", "no", "n", "0", "0.0"], False),
@@ -30,17 +33,27 @@ class CatalogueMapping:
     key: Sequence[str] = ()
     key_format: KeyFormat = "auto"
 
-    @property
+    @cached_property
     def id_name(self) -> str:
         return "item_id" if self.kind == "items" else "user_id"
 
-    @property
+    @cached_property
     def standard_names(self) -> frozenset[str]:
         return STANDARD_ITEM_FIELDS if self.kind == "items" else frozenset({"user_id"})
+
+    @cached_property
+    def _never_free_text(self) -> frozenset[str]:
+        return NEVER_FREE_TEXT & {*self.standard_names, *self.paths.by_field.keys() & IN_SECONDS}
+
+    @cached_property
+    def _maps_nothing(self) -> bool:
+        return not (self.paths.names_read or self.paths.constants)
 
     def find(self, record: Fields, ignore: Callable[[str], None]) -> list[Fields]:
         """Returns the fields of each item or user in the record, and reports the unread ones."""
         scopes, is_deleted = open_envelopes(record)
+        if len(scopes) == 1 and not is_deleted and self._maps_nothing:
+            return [record]
         elements = self.paths.split(scopes)
         if is_deleted:
             return [self._deleted(own) for own in elements]
@@ -53,27 +66,25 @@ class CatalogueMapping:
         ]
         if len({str(fields.get(self.id_name, id(fields))) for fields in found}) < len(found):
             raise InvalidRecordError(f"the list has one {self.id_name} twice")
-        if len(scopes) > 1 or self.paths.by_field:
+        if self.kind == "items" and (len(scopes) > 1 or self.paths.by_field):
             for fields in found:
                 self._unpack(fields)
         return found
 
     def interpret(self, fields: Fields, ignore: Callable[[str], None]) -> Fields:
         """Gives what `find` found our types and units, less what no attribute can hold."""
-        identity = {self.id_name: fields.pop(self.id_name, None)}
-        refuse_null(self.id_name, tidy(identity))
-        tidy(fields)
-        if "duration_seconds" in self.paths.by_field and self.kind == "items":
-            convert_seconds(fields)
+        if nulls := tidy(fields, self._never_free_text):
+            refuse_null(self.id_name, nulls)
         if self.kind == "items":
-            _interpret_item(fields)
-        for name in [name for name in fields if name not in self.standard_names]:
-            value = fields[name]
-            is_users_list = self.kind == "users" and isinstance(value, list)
-            if is_users_list or is_nested(value) or _holds_bytes(value):
+            if "duration_seconds" in self.paths.by_field:
+                convert_seconds(fields)
+            if not _ITEM_FIELDS_AS_TEXT.isdisjoint(fields):
+                _interpret_item(fields)
+        for name in () if self.standard_names.issuperset(fields) else list(fields):
+            if name not in self.standard_names and not self._fits_an_attribute(fields[name]):
                 ignore(name)
                 del fields[name]
-        return fields if identity[self.id_name] is None else identity | fields
+        return fields
 
     def id_in_key(self, key: object) -> str:
         """Returns the id that a tombstone's decoded key names."""
@@ -95,11 +106,16 @@ class CatalogueMapping:
         refuse_null(self.id_name, tidy(fields))
         return parse_id(convert({"key": fields[self.id_name]}, _Key).key, "the key")
 
+    def _fits_an_attribute(self, value: object) -> bool:
+        if isinstance(value, list) and self.kind == "items":
+            return not is_nested(value) and not any(type(each) is bytes for each in value)
+        return not isinstance(value, list | dict | bytes)
+
     def _unpack(self, fields: Fields) -> None:
         """Reads the lists that other systems can only send as text."""
         for name in fields.keys() - self.standard_names:
             fields[name] = unpacked(fields[name])
-        labels = unpacked(fields.get("categories")) if self.kind == "items" else None
+        labels = unpacked(fields.get("categories"))
         if isinstance(labels, str) and "|" in labels:
             fields["categories"] = re.findall(r"[^|\s](?:[^|]*[^|\s])?", labels)
 
@@ -107,12 +123,14 @@ class CatalogueMapping:
         return {
             name: value
             for name, value in row.items()
-            if name not in self.standard_names and name != DELETED and not self.paths.reads(name)
+            if name not in self.standard_names
+            and name != DELETED
+            and name not in self.paths.names_read
         }
 
     def _deleted(self, scopes: Scopes) -> Fields:
         """Returns the record that does what a tombstone does."""
-        fields = {self.id_name: self.paths.find(scopes, [self.id_name]).get(self.id_name)}
+        fields = {self.id_name: self.paths.find(scopes, {self.id_name}).get(self.id_name)}
         if fields[self.id_name] in (None, ""):  # by default PostgreSQL logs only the primary key
             raise DeletionError("a deletion without an id")
         return fields | {"available": False} if self.kind == "items" else fields
@@ -123,13 +141,9 @@ class _Key(msgspec.Struct):
 
 
 def _interpret_item(fields: Fields) -> None:
-    for name in ("categories", "restrictions", "embedding"):
+    for name in _PACKED:
         if name in fields:
             fields[name] = unpacked(fields[name])
-    for name in ("available", "partial"):
+    for name in _FLAGS:
         if isinstance(value := fields.get(name), str | int | float):
             fields[name] = _TRUTHS.get(str(value).lower(), value)
-
-
-def _holds_bytes(value: object) -> bool:
-    return any(type(each) is bytes for each in (value if isinstance(value, list) else [value]))

@@ -2,15 +2,15 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from schemas.errors import InvalidRecordError
 from schemas.event import EventMessage
 from schemas.fields import parse_duration, quoted, unpacked
 from schemas.limits import MAX_ID_CHARACTERS
-from schemas.mapping.envelopes import ENVELOPE_NAMES, OPERATION_NAMES, open_envelopes
-from schemas.mapping.paths import Fields, Paths, Scopes, SkippedError, first_value
+from schemas.mapping.envelopes import OPERATION_NAMES, open_envelopes
+from schemas.mapping.paths import Fields, Paths, Scopes, SkippedError
 from schemas.mapping.times import DateOrder
 from schemas.mapping.values import IN_SECONDS, convert_seconds, refuse_null, tidy
 
@@ -34,28 +34,26 @@ class EventMapping:
     short_play: str = "click"
     date_order: DateOrder | None = None
 
-    def find(self, record: Fields, known: Fields | None = None) -> list[Fields]:
-        """Returns the fields of each event in the record, with the `known` ones that it lacks."""
+    def find(self, record: Fields, known: Fields | None = None) -> tuple[list[Fields], list[str]]:
+        """Returns the fields of each event in the record, and the paths of what is not read.
+
+        An event takes the `known` fields wherever it has no value of its own.
+        """
         scopes, is_deleted = open_envelopes(record)
         if is_deleted and not self._names_events_by_operation():
             raise SkippedError("a deletion")
-        found = [
-            self.paths.find(own, self._standard_names(own)) for own in self.paths.split(scopes)
-        ]
-        if known:
-            found = [known | fields for fields in found]
+        found, names = [], _BASIC_NAMES
+        for own in self.paths.split(scopes):
+            fields = self.paths.find(own, _BASIC_NAMES)
+            if self.types is None or _has_our_shape(fields, own):
+                fields = self.paths.find(own, names := _MESSAGE_NAMES)
+            if known:
+                fields |= {name: known[name] for name in known if self._lacks(fields, name)}
+            found.append(fields)
         if len(found) > 1:
             _tell_apart(found)
-        return found
-
-    def unread(self, record: Fields) -> Iterator[str]:
-        """Yields the paths of the record's values that no field is read from."""
-        scopes, _ = open_envelopes(record)
-        return self.paths.unread(scopes[0], self._standard_names(self.paths.split(scopes)[0]))
-
-    def has_nothing_to_find(self, fields: Fields) -> bool:
-        """Returns whether a row of our own fields can go straight to `interpret`."""
-        return self.types is None and not self.paths.constants and ENVELOPE_NAMES.isdisjoint(fields)
+        unread = self.paths.unread(scopes[0], names)
+        return found, [path for path in unread if path not in known] if known else unread
 
     def interpret(self, fields: Fields, topic: str | None = None) -> Fields:
         """Gives what `find` found our types and units, or raises SkippedError."""
@@ -90,20 +88,20 @@ class EventMapping:
                 raise SkippedError(f"{quoted(name or kind)} without two ids")
         return kind
 
-    def _standard_names(self, scopes: Scopes) -> frozenset[str]:
-        """Returns the names that count without a path: all of them only in our own shape."""
-        if self.types is None:
-            return _MESSAGE_NAMES
-        for name in SHAPE_NAMES:
-            by_path = first_value(scopes, self.paths.by_field.get(name, ()))
-            if by_path is not None and by_path != first_value(scopes, [name]):
-                return _BASIC_NAMES
-        context = first_value(scopes, ["context"])
-        return _MESSAGE_NAMES if context is None or is_context(context) else _BASIC_NAMES
+    def _lacks(self, fields: Fields, name: str) -> bool:
+        return fields.get(name) in (None, self.paths.constants.get(name))
 
     def _names_events_by_operation(self) -> bool:
         paths = self.paths.by_field.get("type", ())
         return any(path.rpartition(".")[2] in OPERATION_NAMES for path in paths)
+
+
+def _has_our_shape(fields: Fields, scopes: Scopes) -> bool:
+    """Returns whether the user, item and type stand under our names, beside no nested context."""
+    for name in SHAPE_NAMES:
+        if name in fields and fields[name] not in [scope.get(name) for scope in scopes]:
+            return False
+    return all(is_context(scope["context"]) for scope in scopes if scope.get("context"))
 
 
 def is_context(value: object) -> bool:

@@ -1,7 +1,7 @@
 """Finds values in a record by dotted paths, and names the values that no path leads to."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from typing import Any
 
 from schemas.errors import InvalidRecordError
@@ -11,6 +11,7 @@ from schemas.limits import MAX_LIST_ITEMS
 Fields = dict[str, Any]
 Scopes = Sequence[Fields]
 """The objects that paths are tried in, from a list's element outwards to the whole record."""
+_Route = tuple[str, list[str]]  # a name in a scope, and the steps from there
 
 NULLS = frozenset(
     {"", "NULL", "Null", "null", "(null)", "\\N", "None", "undefined", "(not set)"}
@@ -32,6 +33,8 @@ class Paths:
     ) -> None:
         self.by_field = {name: list(own) for name, own in (by_field or {}).items() if own}
         self.each, self.constants = list(each), dict(constants or {})
+        self._routes = {name: _routes(own) for name, own in self.by_field.items()}
+        self._each_routes = {path: _routes([path]) for path in self.each}
         self._read = _as_seen_from_the_row(path for own in self.by_field.values() for path in own)
         self._lists = _as_seen_from_the_row(self.each)
         self._parents = {
@@ -39,6 +42,8 @@ class Paths:
             for path in self._read | self._lists
             for dot in re.finditer(r"\.", path)
         }
+        self.names_read = frozenset(self._read | self._parents | self._lists)
+        """The fields of a row that a path ends in, or leads through."""
 
     def overridden(self, names: Iterable[str], constants: Mapping[str, Any]) -> Paths:
         """Returns a copy with more constants, that finds these fields under their own names."""
@@ -47,88 +52,84 @@ class Paths:
 
     def split(self, scopes: Scopes) -> list[Scopes]:
         """Returns the scopes of each element of the `each` list, or else those of the record."""
-        for path in self.each:
-            if elements := _elements(first_value(scopes, [path])):
+        for path, routes in self._each_routes.items():
+            if elements := _elements(_first_value(scopes, routes)):
                 if len(elements) > MAX_LIST_ITEMS:
                     raise InvalidRecordError(f"{path} has over {MAX_LIST_ITEMS} elements")
                 # A bare id has no fields, so the list's own path leads to it.
                 return [(own if type(own) is dict else {path: own}, *scopes) for own in elements]
         return [scopes]
 
-    def find(self, scopes: Scopes, standard_names: Collection[str]) -> Fields:
+    def find(self, scopes: Scopes, standard_names: Set[str]) -> Fields:
         """Returns each field's value by its paths, or else its standard name, or its constant."""
         fields = {}
-        for name, paths in self.by_field.items():
-            if (value := first_value(scopes, paths)) is not None:
+        for name, routes in self._routes.items():
+            if (value := _first_value(scopes, routes)) is not None:
                 fields[name] = value
         for scope in scopes:
-            for name, value in scope.items():
-                if name in standard_names and value is not None and fields.get(name, "") == "":
-                    fields[name] = value
-        for name, value in self.constants.items():
-            if fields.get(name, "") == "":
-                fields[name] = value
+            for name in scope:
+                if name in standard_names and fields.get(name) in (None, ""):
+                    fields[name] = scope[name]
+        for name in self.constants:
+            if fields.get(name) in (None, ""):
+                fields[name] = self.constants[name]
         return fields
 
-    def unread(self, row: Fields, standard_names: Collection[str], at: str = "") -> Iterator[str]:
-        """Yields the paths of the row's values that no field is read from."""
+    def unread(self, row: Fields, standard_names: Set[str], at: str = "") -> list[str]:
+        """Returns the paths of the row's values that no field is read from."""
+        paths = []
         for name, value in row.items():
             path = at + name
             if value is None or path in self._read or path in standard_names:
                 continue
             if path in self._lists:
                 for element in _elements(value):
-                    inner = self._unread_in_element(element, standard_names)
-                    yield from (f"{path}.{each}" for each in inner)
+                    paths += [f"{path}.{own}" for own in self._unread_in(element, standard_names)]
             elif path not in self._parents:
-                yield path
-            elif isinstance(value := unpacked(value), dict):
-                yield from self.unread(value, standard_names, f"{path}.")
+                paths.append(path)
+            elif type(value) is dict or type(value := unpacked(value)) is dict:
+                paths += self.unread(value, standard_names, f"{path}.")
+        return paths
 
-    def reads(self, name: str) -> bool:
-        """Returns whether a path ends in, or leads through, a row's field."""
-        return name in self._read or name in self._parents or name in self._lists
-
-    def _unread_in_element(self, element: Any, standard_names: Collection[str]) -> Iterator[str]:
-        if isinstance(element, dict):
-            # A list of the same name inside an element is not split again.
-            yield from element.keys() & self._lists
-            rest = {name: own for name, own in element.items() if name not in self._lists}
-            yield from self.unread(rest, standard_names)
+    def _unread_in(self, element: Any, standard_names: Set[str]) -> list[str]:
+        if not isinstance(element, dict):
+            return []
+        # A list of the same name inside an element is not split again.
+        rest = {name: own for name, own in element.items() if name not in self._lists}
+        return [*(element.keys() - rest.keys()), *self.unread(rest, standard_names)]
 
 
 def first_value(scopes: Scopes, paths: Sequence[str]) -> Any:
-    """Returns the first value that a path leads to. Text that spells null is the last resort."""
+    return _first_value(scopes, _routes(paths))
+
+
+def _routes(paths: Iterable[str]) -> list[_Route]:
+    """A column's own name may hold dots, so each start of a path could be the first step."""
+    return [
+        (".".join(steps[:length]), steps[length:])
+        for steps in (path.split(".") for path in paths)
+        for length in range(len(steps), 0, -1)
+    ]
+
+
+def _first_value(scopes: Scopes, routes: Sequence[_Route]) -> Any:
+    """Steps through objects, lists and JSON inside text. A spelling of null is the last resort."""
     spelled_null = None
     for scope in scopes:
-        for path in paths:
-            if (value := _follow(scope, path)) is None:
+        for name, steps in routes:
+            if name not in scope:
                 continue
-            if type(value) is not str or value not in NULLS:
+            value = scope[name]
+            for step in steps:
+                if type(value) is dict or type(value := unpacked(value)) is dict:
+                    value = value.get(step)
+                else:
+                    value = _element(value, step) if type(value) is list else None
+            if type(value) is str and value in NULLS:
+                spelled_null = spelled_null or value or None
+            elif value is not None:
                 return value
-            spelled_null = spelled_null or value or None
     return spelled_null
-
-
-def _follow(value: Any, path: str) -> Any:
-    """Steps through objects, lists and JSON inside text. A name may itself hold dots."""
-    while True:
-        if type(value) is str:
-            value = unpacked(value)
-        if type(value) is dict and path in value:
-            return value[path]
-        step, _, path = path.partition(".")
-        if type(value) is dict:
-            while path and step not in value:
-                more, _, path = path.partition(".")
-                step = f"{step}.{more}"
-            value = value.get(step)
-        elif type(value) is list:
-            value = _element(value, step)
-        else:
-            return None
-        if not path:
-            return value
 
 
 def _element(elements: list[Any], step: str) -> Any:

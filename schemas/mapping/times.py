@@ -18,9 +18,19 @@ TIME_OF_DAY = re.compile(
     r"\d\d?:\d\d(:\d\d([.,]\d+)?)? ?([ap]\.?m\.?)? ?(z|utc|[+-][\d:]+)?$", re.I
 )
 _AS_IN_MESSAGES = re.compile(r"-?\d+(\.\d*)?$|\d{4}-\d\d-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?$")
+_PLAIN = re.compile(r"\d{9,13}|\d{4}-\d\d-\d\d[T ][\d:.]+Z?")
 _DAY_AND_MONTH = re.compile(r"(?<![\d:./-])(\d\d?)([-/.]) ?(\d\d?)\2 ?\d{2,4}(?!\d)")
 _EXPONENT = re.compile(r"\d[.,]?(\d*)e\+?(\d+)$", re.IGNORECASE)
 _DAY_MS = 86_400_000
+
+
+def has_plain_time(fields: dict[str, Any]) -> bool:
+    """Returns whether the time is a recent epoch time or ISO 8601, which need no rewriting."""
+    if "time_of_day" in fields:
+        return False
+    if type(timestamp := fields.get("timestamp")) is str:
+        return _PLAIN.fullmatch(timestamp) is not None
+    return type(timestamp) is float or (type(timestamp) is int and 10**8 < timestamp < 10**13)
 
 
 def read_time(fields: dict[str, Any], date_order: Callable[[str], DateOrder], now_ms: int) -> None:

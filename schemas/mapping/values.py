@@ -11,17 +11,15 @@ IN_SECONDS = {"watch_seconds": "watch_ms", "duration_seconds": "duration_ms"}
 DURATIONS = frozenset({*IN_SECONDS, *IN_SECONDS.values()})
 EXACT_FLOATS_BELOW = 2**53
 # In free text, such as a title or a country, "None" and "NA" can mean what they say.
-_NEVER_FREE_TEXT = (
-    (IDS - {"creator"}) | DURATIONS | {"timestamp", "time_of_day", "value", "surface"}
-)
+NEVER_FREE_TEXT = (IDS - {"creator"}) | DURATIONS | {"timestamp", "time_of_day", "value", "surface"}
 
 
-def tidy(fields: Fields) -> Fields:
+def tidy(fields: Fields, never_free_text: frozenset[str] = NEVER_FREE_TEXT) -> Fields:
     """Mends the values in place. Takes out and returns the fields whose text spells null."""
     nulls = {}
     for name, value in fields.items():
         if type(value) is str:
-            if value in NULLS and name in _NEVER_FREE_TEXT:
+            if value in NULLS and name in never_free_text:
                 nulls[name] = value
         elif type(value) is float:
             # Data frames save a column of integers as floats once it has a gap.

@@ -21,6 +21,8 @@ _GROUPING = re.compile(r"(?<=\d)[ '\u00a0\u202f](?=\d{3})|\s?[$€£¥]\s?")
 _AMBIGUOUS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}$")
 _WITH_POINT = re.compile(r"-?(\d{1,3}(,\d{3})+|\d+)(\.\d+)?([eE][+-]?\d\d?)?$")
 _WITH_COMMA = re.compile(r"-?(\d{1,3}(\.\d{3})+|\d+)(,\d+)?([eE][+-]?\d\d?)?$")
+_NO_VALUE = NULLS | {"inf", "-inf", "#DIV/0!", "#VALUE!", "#REF!", "#NUM!"}
+_NUMBERS = DURATIONS | {"value"}
 _NUMBER_KINDS = {
     "whole",
     ".",
@@ -47,18 +49,25 @@ class Cells:
     def read(self, fields: Fields) -> Fields:
         """Gives a row's ids, numbers and lists their types, in place."""
         source = self._source
-        for name, text in fields.items():
-            if type(text) is not str or text.isdigit():
-                continue
-            if name in IDS and source.separator and ("." in text or "+" in text):
+        for name in self._ids if source.separator else ():
+            if type(text := fields.get(name)) is str and ("." in text or "+" in text):
                 fields[name] = self._id(name, text)
-            elif name in DURATIONS:
-                fields[name] = self._number(text, DURATIONS, None)
-        if fields.get("value") is not None:
-            fields["value"] = self._value(fields["value"])
+        if not _NUMBERS.isdisjoint(fields):
+            for name in DURATIONS:
+                text = fields.get(name)
+                if type(text) is str and not text.isdigit() and name in FIELDS[source.columns.kind]:
+                    fields[name] = self._number(text, DURATIONS, None)
+            if fields.get("value") is not None and source.columns.kind == "events":
+                fields["value"] = self._value(fields["value"])
         if source.columns.kind == "items":
             self._read_item(fields)
         return fields
+
+    @cached_property
+    def _ids(self) -> frozenset[str]:
+        """The ids that a row can have."""
+        paths, taken = self._source.columns.paths, self._source.taken
+        return IDS if paths.names_read else IDS & {*taken, *paths.constants}
 
     def _read_item(self, fields: Fields) -> None:
         for name, text in fields.items():
@@ -70,7 +79,7 @@ class Cells:
             elif name == "embedding":
                 with suppress(ValueError):
                     fields[name] = [float(each) for each in re.findall(r"[^\s,;|\[\]{}]+", text)]
-            elif name not in FIELDS["items"] and self._source.separator:
+            elif name not in FIELDS["items"] and self._source.separator and fields.get("item_id"):
                 fields[name] = self._attribute(name, text)
 
     def _value(self, value: Any) -> Any:
@@ -144,13 +153,13 @@ class Cells:
     def _attribute(self, name: str, text: str) -> Any:
         """Returns a cell with the type that JSON or Parquet would give its column."""
         kinds = self._kinds.get(name, set())
-        if text in NULLS and not kinds & {"text", "list"}:
+        if text in _NO_VALUE and not kinds & {"text", "list"}:
             return None
         if kinds == {"truth"}:
             return text.lower() == "true"
         usual_mark = None if "1,500" in kinds else self._usual_mark
         mark = "".join(kinds & {".", ","}) or usual_mark
-        if kinds == {"whole"} or (kinds <= _NUMBER_KINDS and mark in (".", ",")):
+        if kinds == {"whole"} or (kinds and kinds <= _NUMBER_KINDS and mark in (".", ",")):
             number = _plain_number(_GROUPING.sub("", text), mark)
             return int(number) if number.lstrip("-").isdigit() else float(number)
         if "list" in kinds or kinds == {"bracketed"}:
@@ -162,8 +171,8 @@ class Cells:
         """What the cells of each column look like."""
         kinds: dict[str, set[str]] = {}
         for row in self._rows():
-            for name, text in row.items():
-                if isinstance(text, str) and text not in NULLS:
+            for name, text in row.items() if row.get("item_id") else ():
+                if isinstance(text, str) and text not in _NO_VALUE:
                     kinds.setdefault(name, set()).add(_kind(text))
         return kinds
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 from schemas.errors import StreamrecError
@@ -109,15 +110,18 @@ class Columns:
         ids = {self.numbered[field]: FIELDS[self.kind][field] for field in self.required}
         if self.header or any(plain(first[at]) in " ".join(ids[at]).split() for at in ids):
             return True
-        if any(cell[:1].isdigit() for cell in first):
+        below = list(zip_longest(first, *later, fillvalue=""))
+        if any(name[:1].isdigit() for name in first):
             return False
-        for place, name in enumerate(first):
-            digit = r"\d" if place in ids else r"^-?\d"
-            below = [row[place] for row in later if place < len(row) and row[place]]
-            has_digits = [bool(re.search(digit, cell)) for cell in (name, *below)]
-            if name and below and not has_digits[0] and all(has_digits[1:]):
-                return True
-        return any(_NAME_OF_AN_ID.fullmatch(first[place]) for place in ids)
+        if any(_only_below(below[place], r"^\d+$") for place in ids):
+            return True
+        return not re.search(r"\d", "".join(first)) and (
+            any(
+                _only_below(cells, r"\d" if at in ids else r"^-?\d")
+                for at, cells in enumerate(below)
+            )
+            or any(_NAME_OF_AN_ID.fullmatch(first[place]) for place in ids)
+        )
 
     def is_mapped(self, field: str, names: Sequence[str]) -> bool:
         """Returns whether the mapping looks for a field in one of the columns."""
@@ -155,7 +159,9 @@ class Columns:
                 places[field] = found[0]
         for place, name in enumerate(names):
             if self._passes_on(name, place in places.values(), is_foreign):
-                places.setdefault(name if self.paths.reads(name) else _attribute(name), place)
+                places.setdefault(
+                    name if name in self.paths.names_read else _attribute(name), place
+                )
         return places
 
     def sources(self, located: Mapping[str, str]) -> dict[str, str]:
@@ -166,7 +172,7 @@ class Columns:
             if field in self.chosen
             or (
                 (field in FIELDS[self.kind] or field.startswith(CONTEXT))
-                and not self.paths.reads(field)
+                and field not in self.paths.names_read
             )
         }
         has_inside = self.paths.each or not ENVELOPE_NAMES.isdisjoint(located)
@@ -192,7 +198,7 @@ class Columns:
                 )
 
     def _passes_on(self, name: str, is_taken: bool, is_foreign: bool) -> bool:
-        if self.paths.reads(name) or name in ENVELOPE_NAMES:
+        if name in self.paths.names_read or name in ENVELOPE_NAMES:
             return name not in self.chosen
         if self.kind in ("items", "users"):
             return not is_taken and not _ROW_NUMBERS.fullmatch(name.strip())
@@ -202,6 +208,14 @@ class Columns:
         if field in self.chosen:
             return [{plain(self.chosen[field])}]
         return [set(group.split()) for group in FIELDS[self.kind][field]]
+
+
+def _only_below(column: Sequence[str], pattern: str) -> bool:
+    """Returns whether the filled cells of a column fit a pattern, and its first does not."""
+    name, *cells = (
+        bool(re.search(pattern, cell)) for cell in (column[0], *filter(None, column[1:]))
+    )
+    return bool(column[0] and cells) and not name and all(cells)
 
 
 def _attribute(name: str) -> str:

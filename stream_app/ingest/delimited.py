@@ -14,6 +14,7 @@ from stream_app.ingest.columns import Columns
 Record = tuple[int, list[str] | InvalidRecordError]  # its first line, and its cells
 
 _SEPARATORS = ("\t", ",", ";", "|", "::")
+_BLANK = " \r\n\t,;|"
 _OFTEN_UNQUOTED = ("\t", "|")  # many programs write these without any quoting
 _SEPARATORS_IN_CELLS = 100  # of one record; this bounds how far an open quote is followed
 _MARKDOWN = re.compile(r"\s*(```|~~~)[\w ]*\s*$|[\s|:+]*---[\s|:+-]*$")  # a fence or a table's rule
@@ -86,9 +87,9 @@ def _swallows(lines: Sequence[str], cells: list[str], separator: str, width: int
 def layout(head: list[str], columns: Columns) -> tuple[str, int, list[str]]:
     """Returns the separator, the header's line (0 for none), and the columns' names."""
     tables = {each: _table(head, each) for each in _SEPARATORS}
-    if not tables[","]:
+    if not (filled := [line for line, text in enumerate(head, 1) if text.strip(_BLANK)]):
         raise EmptyFileError("it is empty")
-    if "\0" in next(line for line in head if line.strip()):
+    if "\0" in head[filled[0] - 1]:
         raise StreamrecError("it is binary, or text that needs --encoding utf-16")
 
     def fit(separator: str) -> tuple[bool, int]:
@@ -113,20 +114,23 @@ def layout(head: list[str], columns: Columns) -> tuple[str, int, list[str]]:
                 return best, number, rows[best]
             break
     if not columns.numbered:
-        number = min(tables[","])
+        number = filled[0]
         example = " ".join(f"--column {name}={n}" for n, name in enumerate(columns.required, 1))
         raise StreamrecError(
             f"no header names {' and '.join(columns.required)} (line {number} is "
             f"{head[number - 1].strip()!r:.80}): give each column's name or number, as in {example}"
         )
-    return best, 0, [""] * max(map(len, tables[best].values()))
+    return best, 0, [""] * max(map(len, tables[best].values()), default=1)
 
 
 def _table(head: list[str], separator: str) -> dict[int, list[str]]:
-    """Returns the cells of the filled rows by line, as far as they can be split."""
-    table = {}
+    """Returns the cells of the filled rows by line, and none for a row that cannot be split."""
+    table: dict[int, list[str]] = {}
+    width = 1 + median_high([line.count(separator) for line in head if '"' not in line] or [0])
     with suppress(StreamrecError):
-        for line, cells in split_records(iter(head), separator, width=0):
-            if isinstance(cells, list) and "".join(cells).strip(" \r\n\t,;|"):
+        for line, cells in split_records(iter(head), separator, width):
+            if not isinstance(cells, list):
+                table[line] = []
+            elif "".join(cells).strip(_BLANK):
                 table[line] = [cell.strip() for cell in cells]
     return table

@@ -4,7 +4,6 @@ import codecs
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import batched
 from pathlib import Path
 
@@ -19,7 +18,7 @@ from schemas.mapping import CatalogueMapping, EventMapping, SkippedError
 from schemas.mapping.envelopes import ENVELOPE_NAMES
 from schemas.mapping.events import is_context
 from schemas.mapping.paths import Fields, Paths
-from schemas.mapping.times import DateOrder, read_time
+from schemas.mapping.times import DateOrder, has_plain_time, read_time
 from stream_app.ingest.cells import Cells
 from stream_app.ingest.columns import Columns, Kind
 from stream_app.ingest.delimited import EmptyFileError
@@ -74,11 +73,11 @@ class FileReader:
             if options.type:
                 fields["type"] = options.type
             fields = mapping.interpret(fields)
-            if (timestamp := fields.get("timestamp")) is not None:
-                fields["timestamp"] = cells.time(timestamp)
+            if not has_plain_time(fields):
+                fields["timestamp"] = cells.time(fields.get("timestamp"))
+                if fields["timestamp"] is None and options.default_time_ms is None:
+                    raise InvalidRecordError("no timestamp (see --in-order)")
                 read_time(fields, cells.date_order, now_ms)
-            elif options.default_time_ms is None:
-                raise InvalidRecordError("no timestamp (see --in-order)")
             message = convert(fields, EventMessage)
             parsed = Event.from_message(message, options.default_time_ms, now_ms, options.types)
             if parsed.type is EventType.REFRESH and not refreshes:
@@ -89,7 +88,7 @@ class FileReader:
         needed = [name for name in wanted if wanted[name] and mapping.types is None]
         columns = self._columns("events", mapping.paths, needed)
         for file in self._files:
-            events = self._read(file, columns, partial(_find_events, mapping), event)
+            events = self._read(file, columns, _event_finder(mapping), event)
             with closing(Occurrences()) as occurrences:
                 for chunk in batched(events, _NUMBERED_AT_ONCE):
                     self.tally.numbered += occurrences.number(chunk)
@@ -141,15 +140,15 @@ class FileReader:
         source = Source(file, columns, options.encoding, tally)
 
         def again() -> Iterator[Fields]:
-            rows = _found(Source(file, columns, options.encoding, Tally()), find, Tally())
+            rows = _found(Source(file, columns, options.encoding, Tally()).rows(), find, Tally())
             return (fields for _, fields in rows if isinstance(fields, dict))
 
         order = options.date_order or (options.mapping or EventMapping()).date_order
         cells = Cells(source, again, order)
         try:
-            for line, fields in _found(source, find, tally):
+            for line, fields in _found(source.rows(), find, tally):
                 try:
-                    if not isinstance(fields, dict):
+                    if type(fields) is not dict:
                         raise fields
                     record = parse(cells.read(fields), cells)
                 except InvalidRecordError as cause:
@@ -178,25 +177,28 @@ class _Pair(msgspec.Struct):
     item_id: Id
 
 
-def _found(source: Source, find: Find, tally: Tally) -> Iterator[Row]:
+def _found(rows: Iterator[Row], find: Find, tally: Tally) -> Iterator[Row]:
     """Yields each record that the mapping finds in a row."""
-    for line, row in source.rows():
+    for line, row in rows:
         try:
-            for fields in find(row, tally) if isinstance(row, dict) else [row]:
+            for fields in find(row, tally) if type(row) is dict else [row]:
                 yield line, fields
         except (InvalidRecordError, SkippedError) as refusal:
             yield line, refusal
 
 
-def _find_events(mapping: EventMapping, row: Fields, tally: Tally) -> list[Fields]:
-    if "context" in row and not is_context(row["context"]) and not mapping.paths.reads("context"):
-        tally.ignore("context", row.pop("context") is not None)
-    if mapping.has_nothing_to_find(row):
-        return [row]
-    others = {name for name in row if mapping.paths.reads(name) or name in ENVELOPE_NAMES}
-    located = {name: row[name] for name in row.keys() - others if row[name] is not None}
-    fixed = {name: located[name] for name in located.keys() & mapping.paths.constants.keys()}
-    found = [fields | fixed for fields in mapping.find(row, located)]
-    for path in mapping.unread(row):
-        tally.ignore(path, path not in located)
-    return found
+def _event_finder(mapping: EventMapping) -> Find:
+    others = mapping.paths.names_read | ENVELOPE_NAMES  # the columns that are not yet our fields
+    is_mapped = mapping.types is not None or bool(mapping.paths.constants)
+
+    def find(row: Fields, tally: Tally) -> list[Fields]:
+        if "context" in row and "context" not in others and not is_context(row["context"]):
+            tally.ignore("context", row.pop("context") is not None)
+        if not is_mapped and others.isdisjoint(row):
+            return [row]
+        found, unread = mapping.find(row, {name: row[name] for name in row if name not in others})
+        for path in unread:
+            tally.ignore(path)
+        return found
+
+    return find

@@ -17,7 +17,6 @@ from schemas.fields import decode_object
 from schemas.limits import MAX_RECORD_BYTES
 from schemas.mapping import SkippedError
 from schemas.mapping.paths import Fields
-from schemas.mapping.values import IDS
 from stream_app.ingest.columns import FIELDS, Columns
 from stream_app.ingest.delimited import layout, split_records
 from stream_app.ingest.files import File
@@ -29,12 +28,13 @@ Layout = tuple[dict[str, int], Fields, list[tuple[int, str]]]
 
 _FIRST_ROWS = 50  # where the header must be, and which show what the columns hold
 _PARQUET_ROWS_AT_ONCE = 50_000
-_JSON = re.compile(r'\s*(\[\s*)?\{\s*"')
-_JSON_OVER_LINES = re.compile(r'\s*(\[|\{\s*?\n|.*?\}\{")')
-_BETWEEN_OBJECTS = re.compile(r"[\s,\[\]]*")
+_JSON = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*"')
+_JSON_OVER_LINES = re.compile(r'\s*(```|\[|\{\s*?\n|.*?\}\{")')
+_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]]|```\w*)*+")
 _TOTAL = re.compile(
     r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt)\b[^a-z]*(\d \w+\)?)?|\(\d+ rows?\)"
 )
+_REQUIRED_IDS = ("user_id", "item_id")
 _NULL_CELLS = frozenset({"", "\\N", "NULL", "null", "NaN", "<NA>", "#N/A"})  # even in free text
 
 
@@ -152,22 +152,21 @@ class Source:
         table = [cells for _, cells in first if isinstance(cells, list) and len(cells) >= width]
         places, fixed, unread = self._locate(header, lambda at: [row[at].strip() for row in table])
         id_place = places.get("item_id" if self.columns.kind == "items" else "user_id", 0)
-        # A null id is passed on, to be named as the cause.
-        read = [
-            (name, at, {""} if name in IDS - {"creator"} else _NULL_CELLS)
-            for name, at in places.items()
-        ]
+        initials = "(GgSsTt\ufeff" + header[id_place][:1]  # of totals, and of a repeated header
+        if header_line and self.columns.are_all_numbered and not self.columns.header:
+            yield header_line, SkippedError("a header")  # a guess, so it is reported
+        located = list(places.items())
         for line, cells in chain(first, records):
-            if isinstance(cells, InvalidRecordError):
+            if type(cells) is not list:
                 yield line, cells
                 continue
-            cells = [cell.strip() for cell in cells]
+            cells = list(map(str.strip, cells))
             if len(cells) != width:
                 if header_line and any(cells[width:]):
                     yield line, InvalidRecordError(f"the row has more than {width} cells")
                     continue
                 cells = (cells + [""] * width)[:width]
-            if not cells[id_place].isdigit():
+            if cells[id_place][:1] in initials:
                 if not any(cells) or [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
                     continue
                 if _is_total(cells, id_place):
@@ -175,7 +174,12 @@ class Source:
                     continue
             for at, name in unread:
                 self.tally.ignore(name, cells[at] != "")
-            row = {name: cells[at] for name, at, nulls in read if cells[at] not in nulls}
+            row = {
+                name: cell
+                for name, at in located
+                # A null id is passed on, to be named as the cause.
+                if (cell := cells[at]) not in _NULL_CELLS or (cell and name in _REQUIRED_IDS)
+            }
             yield line, row | fixed if fixed else row
 
 

@@ -15,7 +15,7 @@ from schemas.fields import check_size, convert, decode_object, parse_key, quoted
 from schemas.mapping import CatalogueMapping, SkippedError
 from schemas.mapping.envelopes import DELETED, DeletionError
 from schemas.mapping.paths import NULLS, Fields
-from schemas.mapping.times import DateOrder, evident_order, read_time
+from schemas.mapping.times import DateOrder, evident_order, has_plain_time, read_time
 from stream_app.kafka.avro import AvroReader
 from stream_app.settings import Settings
 from stream_app.settings.mapping import compiled_mappings
@@ -96,7 +96,7 @@ class Decoder:
 
         def parse(fields: Fields) -> Event:
             fields = mapping.interpret(fields, topic)
-            if mapping.types is not None:
+            if mapping.types is not None and not has_plain_time(fields):
                 read_time(fields, self._date_order, now_ms)
             message = convert(fields, EventMessage)
             event = Event.from_message(message, record_ms, now_ms, self._types)
@@ -105,12 +105,12 @@ class Decoder:
             return event
 
         try:
-            record = self._record(value)
-            outcomes = _outcomes(mapping.find(record), parse)
+            found, unread = mapping.find(self._record(value))
         except (InvalidRecordError, SkippedError) as refusal:
             return [refusal]
-        if any(isinstance(each, Event) for each in outcomes):
-            self._ignored.update(map(quoted, mapping.unread(record)))
+        outcomes = _outcomes(found, parse)
+        if unread and Event in map(type, outcomes):
+            self._ignored.update(map(quoted, unread))
         return outcomes
 
     def _date_order(self, text: str) -> DateOrder:

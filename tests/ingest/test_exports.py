@@ -121,12 +121,12 @@ def test_a_list_in_a_cell(read, cell):
         (["1.299,50", "5"], [1299.5, 5]),
         (["$1,299.50", "-0.5"], [1299.5, -0.5]),
         (["1,500", "2"], ["1,500", "2"]),
-        (["4.125", "NA"], [4.125, None]),
+        (["4.125", "NA", "#DIV/0!"], [4.125, None, None]),
         (["Up | Down", "Left"], ["Up | Down", "Left"]),
     ],
 )
 def test_an_attribute_is_a_number_only_if_its_column_clearly_holds_numbers(read, cells, expected):
-    items = read(pl.DataFrame({"id": [1, 2], "size": cells}).write_csv()).items()
+    items = read(pl.DataFrame({"id": range(len(cells)), "size": cells}).write_csv()).items()
     assert [item.field("size") for item in items] == expected
 
 
@@ -175,6 +175,8 @@ def test_an_item_may_be_called_total(read):
         ("sku,label\nx,A\n", None, ["x"]),
         ("Catalogue\nArtikel,Titel\n1,A\n", None, ["1"]),
         ("x,Toy Story\ny,Toy Story 2\n", None, ["x", "y"]),
+        ("_c0,_c1\n1,A\n", None, ["1"]),
+        ("x1,Heat\nx2,1984\n", None, ["x1", "x2"]),
         ("code,label\nx,A\n", True, ["x"]),
         ("x,A\n2,B\n", False, ["x", "2"]),
         ("1::Up, Again::A|B|C|D\n2::Down::A|B|C|D|E\n", None, ["1", "2"]),
@@ -245,6 +247,7 @@ def test_a_record_of_many_lines_is_refused_at_the_size_limit(read, name, start, 
     "write",
     [
         json.dumps,
+        lambda records: f"```json\n{json.dumps(records, indent=1)}\n```\n",
         lambda records: json.dumps(records, indent=1),
         lambda records: "".join(map(json.dumps, records)),
         lambda records: "\n".join(json.dumps(each, indent=1) for each in records),

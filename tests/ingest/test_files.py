@@ -1,3 +1,4 @@
+import re
 from datetime import UTC, datetime
 
 import polars as pl
@@ -22,6 +23,7 @@ TEXT = CLEAN.format(JAN_2, JAN_13)
         TEXT,
         *(TEXT.replace(",", separator) for separator in (";", "\t", "|", ", ")),
         *(TEXT.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n,,,\n", ",\n")),
+        *(re.sub(r"[^,\n]+", r'"\g<0>"', TEXT).replace(",", each) for each in ",;\t "),
         "\ufeff" + TEXT,
         "Export of users, items\n\n" + TEXT,
         "sep=;\n" + TEXT.replace(",", ";"),
