@@ -148,7 +148,7 @@ class FileReader:
         try:
             for line, fields in _found(source.rows(), find, tally):
                 try:
-                    if type(fields) is not dict:
+                    if not isinstance(fields, dict):
                         raise fields
                     record = parse(cells.read(fields), cells)
                 except InvalidRecordError as cause:

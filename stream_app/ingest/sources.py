@@ -157,7 +157,7 @@ class Source:
             yield header_line, SkippedError("a header")  # a guess, so it is reported
         located = list(places.items())
         for line, cells in chain(first, records):
-            if type(cells) is not list:
+            if not isinstance(cells, list):
                 yield line, cells
                 continue
             cells = list(map(str.strip, cells))
