@@ -253,3 +253,21 @@ def test_an_item_that_is_sent_again_does_not_replace_a_newer_record(cluster):
     cluster.run("dead-letters", "resend", "--file", fixed)
     wait_until(lambda: committed(cluster, "items", "catalogue") == 3, "the offsets")
     assert cluster.sql("SELECT record FROM items") == [('{"item_id":"i","available":false}',)]
+
+
+def test_a_debezium_topic_stores_and_withdraws_items_as_it_is(cluster):
+    cluster.start_worker(mapping__items__item_id="id")
+    changes = [
+        {"schema": {}, "payload": {"op": "c", "after": {"id": n, "price": 3, "maker": {"id": 1}}}}
+        for n in (5, 6)
+    ]
+    records = [*changes, {"schema": {}, "payload": {"op": "t", "after": None}}, None]
+    cluster.produce("items", records, key=lambda _: '{"schema": {}, "payload": {"id": 5}}')
+    wait_until(lambda: committed(cluster, "items", "catalogue") == 4, "the offsets")
+    assert cluster.sql("SELECT record FROM items ORDER BY item_id") == [
+        ('{"item_id":"5","available":false}',),
+        ('{"item_id":"6","attributes":{"price":3}}',),
+    ]
+    assert cluster.sql("SELECT name, records FROM ignored_fields") == [("'maker' of items", 2)]
+    assert cluster.sql("SELECT records FROM skipped_names") == [(1,)]
+    assert cluster.consume("dead-letters") == []
