@@ -17,7 +17,11 @@ _SEPARATORS = ("\t", ",", ";", "|", "::")
 _BLANK = " \r\n\t,;|"
 _OFTEN_UNQUOTED = ("\t", "|")  # many programs write these without any quoting
 _SEPARATORS_IN_CELLS = 100  # of one record; this bounds how far an open quote is followed
-_MARKDOWN = re.compile(r"\s*(```|~~~)[\w ]*\s*$|[\s|:+]*---[\s|:+-]*$")  # a fence or a table's rule
+_MARKDOWN = re.compile(r"\s*(```|~~~)[\w\s]*$|[\s|:+]*---[\s|:+-]*$")  # a fence or a table's rule
+
+_TOTAL = re.compile(
+    r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt)\b[^a-z]*(\d \w+\)?)?|\(\d+ rows?\)"
+)
 
 
 class EmptyFileError(StreamrecError):
@@ -82,6 +86,14 @@ def _swallows(lines: Sequence[str], cells: list[str], separator: str, width: int
     are_rows = not is_one_row and all(separator in line.strip() for line in lines if line.strip())
     has_whole_rows = sum(count >= width for count in counts) > 1
     return any(separator in cell for cell in cells) and (are_rows or has_whole_rows)
+
+
+def is_total(cells: list[str], id_place: int) -> bool:
+    """Returns whether a word like "Total" stands for the row's id, beside no other word."""
+    label = cells[id_place] or next(filter(None, cells))
+    return bool(_TOTAL.fullmatch(label)) and not any(
+        cell[:1].isalpha() for cell in cells if cell != label
+    )
 
 
 def layout(head: list[str], columns: Columns) -> tuple[str, int, list[str]]:

@@ -17,7 +17,7 @@ _SCHEMA = """
     BEGIN;
 """
 _COUNT = """
-    INSERT INTO seen SELECT value, 1 FROM json_each(?) ORDER BY value
+    INSERT INTO seen SELECT value, 1 FROM json_each(?) WHERE true
     ON CONFLICT (key) DO UPDATE SET times = times + 1
 """
 
@@ -36,7 +36,7 @@ class Occurrences:
         """Returns how many repeat."""
         nameless = [event for event in events if event.event_id is None]
         keys = [hash((each.user_id, each.item_id, each.type, each.timestamp)) for each in nameless]
-        self._counts.execute(_COUNT, [msgspec.json.encode(keys).decode()])
+        self._counts.execute(_COUNT, [msgspec.json.encode(sorted(keys)).decode()])
         repeats = self._counts.execute("DELETE FROM repeated RETURNING key, times").fetchall()
         times = dict(sorted(repeats))
         for key, event in zip(reversed(keys), reversed(nameless), strict=True) if times else ():

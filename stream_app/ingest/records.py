@@ -61,6 +61,7 @@ class FileReader:
             raise StreamrecError(f"unknown encoding {options.encoding!r}") from None
         self.name = file.name if isinstance(file, File) else without_secrets(file)
         self._files = [file] if isinstance(file, File) else find_files(file)
+        self._numbers = {own.path: number for number, own in enumerate(self._files)}
         self._options, self.progress, self.tally = options, progress, Tally()
 
     def events(self, refreshes: bool = True) -> Iterator[Event]:
@@ -136,7 +137,7 @@ class FileReader:
     def _read[Record](
         self, file: File, columns: Columns, find: Find, parse: Callable[[Fields, Cells], Record]
     ) -> Iterator[Record]:
-        options, tally, number = self._options, self.tally, self._files.index(file)
+        options, tally, number = self._options, self.tally, self._numbers[file.path]
         source = Source(file, columns, options.encoding, tally)
 
         def again() -> Iterator[Fields]:

@@ -1,8 +1,6 @@
 """Separated text, JSON and Parquet, each as a stream of rows with our field names."""
 
 import io
-import json
-import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -13,14 +11,13 @@ from typing import Any, TextIO
 import polars as pl
 
 from schemas.errors import InvalidRecordError, StreamrecError
-from schemas.fields import decode_object
-from schemas.limits import MAX_RECORD_BYTES
 from schemas.mapping import SkippedError
 from schemas.mapping.paths import Fields
 from stream_app.ingest.columns import FIELDS, Columns
-from stream_app.ingest.delimited import layout, split_records
+from stream_app.ingest.delimited import is_total, layout, split_records
 from stream_app.ingest.files import File
 from stream_app.ingest.tally import Tally
+from stream_app.ingest.text import bounded_lines, json_objects, looks_like_json
 
 Row = tuple[int, Fields | InvalidRecordError | SkippedError]  # with its line, or its number
 Layout = tuple[dict[str, int], Fields, list[tuple[int, str]]]
@@ -28,12 +25,7 @@ Layout = tuple[dict[str, int], Fields, list[tuple[int, str]]]
 
 _FIRST_ROWS = 50  # where the header must be, and which show what the columns hold
 _PARQUET_ROWS_AT_ONCE = 50_000
-_JSON = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*"')
-_JSON_OVER_LINES = re.compile(r'\s*(```|\[|\{\s*?\n|.*?\}\{")')
-_BETWEEN_OBJECTS = re.compile(r"(?:[\s,\[\]]|```\w*)*+")
-_TOTAL = re.compile(
-    r"(?i)((grand|sub)[ -]?)?(totals?|sum|summe|gesamt)\b[^a-z]*(\d \w+\)?)?|\(\d+ rows?\)"
-)
+_JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 _REQUIRED_IDS = ("user_id", "item_id")
 _NULL_CELLS = frozenset({"", "\\N", "NULL", "null", "NaN", "<NA>", "#N/A"})  # even in free text
 
@@ -49,7 +41,7 @@ class Source:
         self.columns = replace(columns, paths=columns.paths.overridden((), self._in_path))
         self.separator: str | None = None  # of a text file, whose every cell is text
         self.taken: dict[str, str] = {}  # each field's column, or in JSON its latest key
-        self.is_table = True  # whether every row has the same columns
+        self._is_table = True  # whether every row has the same columns
         self.done: Callable[[int], float] = lambda _: 0  # the share that is read, at a row
 
     def rows(self) -> Iterator[Row]:
@@ -61,19 +53,10 @@ class Source:
                     with self._file.on_disk(content) as path:
                         yield from self._parquet(path)
                     return
-                text, self.done = (
-                    io.TextIOWrapper(content, self._encoding, newline=""),
-                    lambda _: done(),
-                )
-                start = text.read(MAX_RECORD_BYTES // 16)
-                text.seek(0)
-                self.is_table = not (suffix in (".jsonl", ".ndjson", ".json") or _JSON.match(start))
-                if self.is_table:
-                    yield from self._delimited(_bounded_lines(text))
-                elif _JSON_OVER_LINES.match(start):
-                    yield from self._json(_json_values(text))
-                else:
-                    yield from self._json(enumerate(_bounded_lines(text), 1))
+                text = io.TextIOWrapper(content, self._encoding, newline="")
+                self.done = lambda _: done()
+                self._is_table = suffix not in _JSON_SUFFIXES and not looks_like_json(text)
+                yield from self._delimited(text) if self._is_table else self._json(text)
             except UnicodeError as error:
                 raise StreamrecError(
                     f"it is not {self._encoding.removesuffix('-sig')} text ({error}): "
@@ -91,7 +74,7 @@ class Source:
         )
         self.tally.columns |= self.taken
         unread = [(at, name) for at, name in enumerate(shown) if at not in places.values()]
-        if self.is_table:
+        if self._is_table:
             self.columns.check(self.taken, shown)
         return places, {field: self._file.partitions[key] for field, key in in_path.items()}, unread
 
@@ -106,9 +89,8 @@ class Source:
         places, fixed, unread = self._locate(
             schema.names(), lambda at: head.select(column(at)).to_series().to_list()
         )
-        for filled in frame.select(pl.nth(at).count() for at, _ in unread).collect(
-            engine="streaming"
-        ):
+        counts = frame.select(pl.nth(at).count() for at, _ in unread)
+        for filled in counts.collect(engine="streaming"):
             self.tally.ignore(filled.name, filled.item())
         is_item = self.columns.kind == "items"
         frame = frame.select(
@@ -122,8 +104,8 @@ class Source:
         pieces = frame.collect_batches(chunk_size=_PARQUET_ROWS_AT_ONCE)
         return enumerate(chain.from_iterable(piece.iter_rows(named=True) for piece in pieces), 1)
 
-    def _json(self, texts: Iterator[tuple[int, str]]) -> Iterator[Row]:
-        records = (_decoded(line, text) for line, text in texts if not text.isspace())
+    def _json(self, text: TextIO) -> Iterator[Row]:
+        records = json_objects(text)
         head = list(islice(records, _FIRST_ROWS))
 
         @lru_cache(maxsize=256)
@@ -138,10 +120,13 @@ class Source:
                 values = list(record.values())
                 for at, name in unread:
                     self.tally.ignore(name, values[at] is not None)
-                record = {name: values[at] for name, at in places.items()} | fixed
+                record = {name: values[at] for name, at in places.items()}
+                if fixed:
+                    record |= fixed
             yield line, record
 
-    def _delimited(self, lines: Iterator[str]) -> Iterator[Row]:
+    def _delimited(self, text: TextIO) -> Iterator[Row]:
+        lines = bounded_lines(text)
         head = list(islice(lines, _FIRST_ROWS))
         self.separator, header_line, header = layout(head, self.columns)
         width = len(header)
@@ -169,7 +154,7 @@ class Source:
             if cells[id_place][:1] in initials:
                 if not any(cells) or [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
                     continue
-                if _is_total(cells, id_place):
+                if is_total(cells, id_place):
                     yield line, SkippedError("a totals row")
                     continue
             for at, name in unread:
@@ -183,57 +168,8 @@ class Source:
             yield line, row | fixed if fixed else row
 
 
-def _is_total(cells: list[str], id_place: int) -> bool:
-    label = cells[id_place] or next(filter(None, cells))
-    return bool(_TOTAL.fullmatch(label)) and not any(
-        cell[:1].isalpha() for cell in cells if cell != label
-    )
-
-
-def _bounded_lines(text: TextIO) -> Iterator[str]:
-    """A line that is too long becomes just as much as shows that, and any quote it leaves open."""
-    while line := text.readline(MAX_RECORD_BYTES + 1):
-        if len(rest := line) > MAX_RECORD_BYTES:
-            quotes = line.count('"')
-            while rest and not rest.endswith(("\n", "\r")):
-                quotes += (rest := text.readline(MAX_RECORD_BYTES)).count('"')
-            line = '"' * (quotes % 2) + "x" * MAX_RECORD_BYTES + "\n"
-        yield line
-
-
-def _decoded(line: int, text: str) -> Row:
-    try:
-        return line, decode_object(text.encode())
-    except InvalidRecordError as error:
-        return line, error
-
-
-def _json_values(text: TextIO) -> Iterator[tuple[int, str]]:
-    """Yields the objects of an array, or those that follow each other, each with its line."""
-    skip, window, end, line, depth = json.JSONDecoder().raw_decode, "", 0, 1, 0
-    while True:
-        if len(window) - end <= MAX_RECORD_BYTES and (more := text.read(2 * MAX_RECORD_BYTES)):
-            window, end = window[end:] + more, 0
-        gap = _BETWEEN_OBJECTS.match(window, end)[0]  # type: ignore[index]  # it matches ""
-        start, line = end + len(gap), line + gap.count("\n")
-        depth += gap.count("[") - gap.count("]")
-        if start == len(window) and not gap:
-            if depth:
-                raise StreamrecError(f"it ends on line {line}, inside a JSON array")
-            return
-        end = start
-        if not gap:
-            try:
-                _, end = skip(window, start)
-            except ValueError, RecursionError:
-                raise StreamrecError(
-                    f"line {line} begins no valid JSON of at most {MAX_RECORD_BYTES} bytes"
-                ) from None
-            yield line, window[start:end]
-            line += window.count("\n", start, end)
-
-
 def _as_json_value(column: pl.Expr, kind: Any, is_attribute: bool) -> pl.Expr:
+    """Returns a Parquet column with the types that JSON has."""
     if isinstance(kind, pl.Struct):
         inner = (_as_json_value(pl.field(own.name), own.dtype, is_attribute) for own in kind.fields)
         return column.struct.with_fields(inner)
@@ -245,4 +181,6 @@ def _as_json_value(column: pl.Expr, kind: Any, is_attribute: bool) -> pl.Expr:
         return column.dt.total_milliseconds()
     if is_attribute and isinstance(kind, pl.Decimal | pl.Float32):
         return column.cast(pl.String).cast(pl.Float64)  # 19.9, not 19.899999
-    return column.cast(pl.String) if kind.is_temporal() or kind.is_decimal() else column
+    if kind.is_temporal() or kind.is_decimal():
+        return column.cast(pl.String)
+    return column.fill_nan(None) if kind.is_float() else column

@@ -118,7 +118,8 @@ def test_a_list_in_a_cell(read, cell):
 @pytest.mark.parametrize(
     ("cells", "expected"),
     [
-        (["1.299,50", "5"], [1299.5, 5]),
+        (["12,65", "5"], ["12,65", "5"]),
+        (["555 123 4567", "5"], ["555 123 4567", "5"]),
         (["$1,299.50", "-0.5"], [1299.5, -0.5]),
         (["1,500", "2"], ["1,500", "2"]),
         (["4.125", "NA", "#DIV/0!"], [4.125, None, None]),
@@ -128,6 +129,11 @@ def test_a_list_in_a_cell(read, cell):
 def test_an_attribute_is_a_number_only_if_its_column_clearly_holds_numbers(read, cells, expected):
     items = read(pl.DataFrame({"id": range(len(cells)), "size": cells}).write_csv()).items()
     assert [item.field("size") for item in items] == expected
+
+
+def test_between_semicolons_a_comma_is_the_decimal_mark(read):
+    (first, second) = read("id;price;stock\n1;1.299,50;1.500\n2;5;2\n").items()
+    assert (first.attributes, second.field("price")) == ({"price": 1299.5, "stock": "1.500"}, 5)
 
 
 def test_parquets_own_types_become_attributes_or_are_named(tmp_path):
