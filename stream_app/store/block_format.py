@@ -6,7 +6,7 @@ starts with its length, so that the server can join a user's blocks into one val
 """
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from compression import zstd
 from itertools import repeat
 
@@ -30,8 +30,8 @@ NUMBERS = np.dtype(
         ("type", "u1"),
     ]
 )
-_DIGEST = np.dtype("<u4")
-_LENGTH_BYTES = 4
+_DIGEST_BYTES = _LENGTH_BYTES = 4
+_SEARCHED_ONE_BY_ONE = 8
 
 
 class Block(msgspec.Struct, gc=False):
@@ -71,13 +71,16 @@ class _Rest(msgspec.Struct, array_like=True, gc=False):
 _BODY, _REST = msgspec.msgpack.Decoder(Body), msgspec.msgpack.Decoder(_Rest)
 
 
-def identity_digest(identity: str) -> int:
-    return zlib.crc32(identity.encode())
+def identity_digest(identity: str) -> bytes:
+    return zlib.crc32(identity.encode()).to_bytes(_DIGEST_BYTES, "little")
 
 
-def digests_in(digests: bytes) -> list[int]:
-    values: list[int] = np.frombuffer(digests, _DIGEST).tolist()
-    return values
+def may_hold(digests: bytes, wanted: Collection[bytes]) -> bool:
+    """Returns false only if none of the wanted digests is among a block's."""
+    if len(wanted) <= _SEARCHED_ONE_BY_ONE:
+        return any(map(digests.__contains__, wanted))
+    own, others = np.frombuffer(digests, "<u4"), np.frombuffer(b"".join(wanted), "<u4")
+    return not set(others.tolist()).isdisjoint(own.tolist())
 
 
 def pack(events: Sequence[StoredEvent], number: int) -> Block:
@@ -115,7 +118,7 @@ def pack(events: Sequence[StoredEvent], number: int) -> Block:
         max([events[-1].timestamp, *filter(None, rest.dated_ms)]),
         int(numbers["arrival"].max()),
         bool(rest.event_ids),
-        np.array([identity_digest(each.identity) for each in events], _DIGEST).tobytes(),
+        b"".join([identity_digest(each.identity) for each in events]),
         _frame(Body(first.timestamp, planes, [each.item_id for each in events], list(details))),
         bytes(_LENGTH_BYTES) if rest == _Rest() else _frame(rest),
     )

@@ -10,7 +10,7 @@ import msgspec
 import sqlalchemy as sa
 
 from stream_app.store import block_sizes
-from stream_app.store.block_format import digests_in, identity_digest, pack, unpack
+from stream_app.store.block_format import identity_digest, may_hold, pack, unpack
 from stream_app.store.database import Database
 from stream_app.store.dialects import fields_of, rows_parameter
 from stream_app.store.stored_event import GIVEN_ID, Key, StoredEvent
@@ -61,9 +61,11 @@ class Blocks:
         spans_times = (own.first_ms <= sa.bindparam("last")) & (
             own.dated_ms >= sa.bindparam("first")
         )
-        self._select_digests = sa.select(own.user_id, own.number, own.digests).where(
-            self._of_users, spans_times | (own.has_ids & sa.bindparam("ids", type_=sa.Boolean))
-        )
+        may_repeat = spans_times | (own.has_ids & sa.bindparam("ids", type_=sa.Boolean))
+        candidates = sa.select(own.user_id).where(self._of_users, may_repeat)
+        self._select_digests = candidates.add_columns(own.number, own.digests)
+        joined = dialect.join_bytes(own.digests)
+        self._select_users_digests = candidates.add_columns(joined).group_by(own.user_id)
 
     def add(self, connection: sa.Connection, new: Iterable[StoredEvent], changes: Changes) -> None:
         """Packs events that no block has yet."""
@@ -133,19 +135,21 @@ class Blocks:
                 late.append(event)
         if not (suspects := with_ids + late):
             return set()
-        wanted: dict[str, set[int]] = defaultdict(set)
+        wanted: dict[str, list[bytes]] = defaultdict(list)
         for event in suspects:
-            wanted[event.user_id].add(identity_digest(event.identity))
+            wanted[event.user_id].append(identity_digest(event.identity))
         times = [event.own_ms for event in late] or [NEVER]
-        parameters: dict[str, Any] = {"first": min(times), "last": max(times), "ids": any(with_ids)}
-        found = connection.execute(self._select_digests, parameters | rows_parameter(list(wanted)))
+        given: dict[str, Any] = {"first": min(times), "last": max(times), "ids": bool(with_ids)}
+        # Most batches end with the first statement, whose one row for each user is cheaper.
+        rows = connection.execute(self._select_users_digests, given | rows_parameter(list(wanted)))
+        if not (user_ids := [each for each, own in rows.all() if may_hold(own, wanted[each])]):
+            return set()
+        blocks = connection.execute(self._select_digests, given | rows_parameter(user_ids)).all()
         keys = [
-            BlockKey(user_id, number)
-            for user_id, number, digests in found.all()
-            if not wanted[user_id].isdisjoint(digests_in(digests))
+            BlockKey(each, number) for each, number, own in blocks if may_hold(own, wanted[each])
         ]
         packed = {event.key for event in self.read(connection, keys)}
-        return packed.intersection(event.key for event in suspects) if packed else packed
+        return packed.intersection(event.key for event in suspects)
 
     def _taken(
         self, connection: sa.Connection, keys: Sequence[BlockKey], changes: Changes

@@ -14,7 +14,7 @@ from stream_app.store.database import CONVERSION, Database
 from stream_app.store.stored_event import StoredEvent
 from stream_app.store.user_rows import UserRows
 
-_PAGE = 50_000
+_PAGE = 20_000
 _NAMES = "user_id identity item_id type timestamp id watch_ms duration_ms".split()
 _OLD = sa.table("events_0001", *map(sa.column, _NAMES))
 _KEY = (_OLD.c.user_id, _OLD.c.identity)

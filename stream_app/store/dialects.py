@@ -30,10 +30,12 @@ _READ_ONLY, _DEADLOCK = "25006", "40P01"  # SQLSTATEs
 
 # Nothing is set for a session, since behind PgBouncer the next transaction may get another one.
 # Compiling a query never pays, and a paused process must not keep its locks from the others.
+# Citus would prevent deadlocks by letting only one batch at a time write to a shard.
 _BEGIN = """
     BEGIN ISOLATION LEVEL READ COMMITTED;
     SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '15s';
+    SET LOCAL citus.enable_deadlock_prevention = off;
 """
 # Offsets are committed on the strength of a transaction. A stronger level is left as it is.
 _DURABLY = """
@@ -85,7 +87,7 @@ class Dialect(Protocol):
         """Inserts rows that have every column, of which some are bytes."""
 
     def shrink(self, connection: sa.Connection, table: sa.Table) -> None:
-        """Gives back the space of a table's deleted rows, unless the table is in use."""
+        """Gives back the space of a table's deleted rows. The table is locked meanwhile."""
 
     def scrub(self, connection: sa.Connection) -> None:
         """Removes deleted rows from the files, as far as a client can."""
@@ -165,7 +167,8 @@ class PostgreSql:
         connection.execute(insert, rows_parameter(rows))
 
     def shrink(self, connection: sa.Connection, table: sa.Table) -> None:
-        connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE, SKIP_LOCKED) {table.name}")
+        # It waits for the lock, since autovacuum is often at work on the table just then.
+        connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {table.name}")
 
     def scrub(self, connection: sa.Connection) -> None:
         pass

@@ -49,7 +49,7 @@ class EventStore(NewestEvents):
 
     def events_of(self, user_id: str, latest: int | None = None) -> list[Event]:
         since_ms = self.by_user.start_of_latest(user_id, latest) if latest else 0
-        stored = [each for user in self.by_user.whole([user_id], since_ms) for each in user.events]
+        stored = self.by_user.whole([user_id], since_ms).get(user_id, [])
         return [each.as_counted() for each in stored[-(latest or 0) :]]
 
     def user_ids(self, after: str, limit: int) -> list[str]:
@@ -60,6 +60,10 @@ class EventStore(NewestEvents):
     def user_count(self) -> int:
         with self._database.reading() as connection:
             return connection.scalar(sa.select(sa.func.count()).where(_IS_A_USER)) or 0
+
+    def event_count(self) -> int:
+        with self._database.reading() as connection:
+            return int(connection.scalar(sa.select(sa.func.sum(STORED_EVENTS))) or 0)
 
     def present_ms(self) -> int:
         """Returns the time from which durations count back, so that an old log can be replayed."""

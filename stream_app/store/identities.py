@@ -13,9 +13,9 @@ import sqlalchemy as sa
 from stream_app.store.database import Database
 from stream_app.store.dialects import as_json, fields_of, rows_parameter
 from stream_app.store.event_tables import MOST_LOOSE, EventTables
-from stream_app.store.links import Links, decode_link
+from stream_app.store.links import MAX_MOVED_EVENTS, Links, decode_link
 from stream_app.store.stored_event import Key, StoredEvent
-from stream_app.store.tables import users
+from stream_app.store.tables import STORED_EVENTS, users
 from stream_app.store.user_rows import Changes, UserRows, UserState
 
 _ALIASES = msgspec.json.Decoder(frozenset[str])
@@ -29,14 +29,17 @@ class Identities:
     def __init__(self, database: Database, user_rows: UserRows, tables: EventTables) -> None:
         self._database, self._user_rows, self._tables = database, user_rows, tables
         dialect, own = database.dialect, users.c
-        self._select = sa.select(own.user_id, own.link, own.aliases).where(
-            dialect.among_rows(own.user_id), own.link.is_not(None) | own.aliases.is_not(None)
+        is_too_long = STORED_EVENTS > MAX_MOVED_EVENTS
+        self._select = sa.select(own.user_id, own.link, own.aliases, is_too_long).where(
+            dialect.among_rows(own.user_id),
+            own.link.is_not(None) | own.aliases.is_not(None) | is_too_long,
         )
-        given = dialect.select_rows(fields_of(users, "user_id", "link", "aliases")).subquery()
+        rows = dialect.select_rows(fields_of(users, "user_id", "link", "aliases"))
+        given = rows.add_columns(dialect.now_us.label("now_us")).subquery()
         self._update = (
             users.update()
             .where(own.user_id == given.c.user_id)
-            .values(link=given.c.link, aliases=given.c.aliases)
+            .values(link=given.c.link, aliases=given.c.aliases, linked_us=given.c.now_us)
         )
 
     def of(self, any_ids: Collection[str]) -> Links:
@@ -51,7 +54,10 @@ class Identities:
     ) -> Links:
         found = into or Links()
         if wanted := list(any_ids):
-            for any_id, link, aliases in connection.execute(self._select, rows_parameter(wanted)):
+            rows = connection.execute(self._select, rows_parameter(wanted))
+            for any_id, link, aliases, is_too_long in rows:
+                if is_too_long:
+                    found.too_long.add(any_id)
                 if link:
                     found.links[any_id] = decode_link(link)
                 if aliases:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from schemas.event import Event
 
 MAX_IDS = 256  # of one user, with their own
+MAX_MOVED_EVENTS = 250_000  # of a history that one transaction has to store anew
 
 
 class Outcome(Enum):
@@ -22,12 +23,14 @@ class Outcome(Enum):
     BOTH_KNOWN = "both_known"
     TOO_MANY = "too_many"
     NOT_A_USER = "not_a_user"
+    TOO_LONG = "too_long"
 
 
 REFUSALS = {
     Outcome.BOTH_KNOWN: "user_id and previous_id are two known users, who are never joined",
     Outcome.TOO_MANY: f"the user would have over {MAX_IDS} ids",
     Outcome.NOT_A_USER: "user_id is an id that several users share",
+    Outcome.TOO_LONG: f"the history of previous_id has over {MAX_MOVED_EVENTS:,} events",
 }
 
 
@@ -51,9 +54,10 @@ class Links:
 
     links: dict[str, Link] = field(default_factory=dict)
     aliases: dict[str, frozenset[str]] = field(default_factory=dict)
+    too_long: set[str] = field(default_factory=set)  # the users whose events cannot be moved
 
     def copy(self) -> Links:
-        return Links(dict(self.links), dict(self.aliases))
+        return Links(dict(self.links), dict(self.aliases), self.too_long)
 
     def user_of(self, any_id: str) -> str:
         """Returns whose history an id stands for now. One that is shared stands for itself."""
@@ -98,6 +102,8 @@ class Links:
             self.aliases[user_id] = others
 
     def _join(self, previous: str, user_id: str, time_ms: int) -> Outcome:
+        if previous in self.too_long:
+            return Outcome.TOO_LONG
         followers = self.aliases_of(previous)
         if followers and self.aliases_of(user_id):
             return Outcome.BOTH_KNOWN
@@ -115,9 +121,11 @@ class Links:
         if link.to == user_id:
             self.links[previous] = replace(link, since_ms=min(link.since_ms, time_ms))
             return Outcome.REPEATED
+        if link.shared_ms is not None and time_ms >= link.shared_ms:
+            return Outcome.REPEATED
+        if link.to in self.too_long:
+            return Outcome.TOO_LONG
         if time_ms >= link.since_ms:
-            if link.shared_ms is not None and time_ms >= link.shared_ms:
-                return Outcome.REPEATED
             self.links[previous] = replace(link, shared_ms=time_ms)
             return Outcome.SHARED
         if not self._has_room(user_id, 1):

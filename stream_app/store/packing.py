@@ -12,7 +12,7 @@ from stream_app.store.tables import IS_ENGAGEMENT, counters, events
 # The newest positive events stay loose at any age, since trending reads those quicker as rows.
 KEPT_LOOSE = 100_000
 LOOSE_FOR_US = 3_600_000_000  # which is as far back as trending looks on a busy site
-_PAGE = 2000
+_PAGE = 500
 _EVERY_MS = 60_000
 
 
@@ -31,8 +31,8 @@ def pack_old_events(
     database, moment, packed = stores.database, events.c["timestamp", "arrival"], 0
     newest = sa.select(*moment).where(IS_ENGAGEMENT).order_by(*map(sa.desc, moment))
     with database.reading() as connection:
-        now_us = connection.execute(sa.select(database.dialect.now_us)).scalar_one()
         horizon = connection.execute(newest.offset(KEPT_LOOSE).limit(1)).first() or (-1, 0)
+    now_us = database.now_us()
     may_go = sa.or_(sa.text(f"NOT {IS_ENGAGEMENT}"), sa.tuple_(*moment) <= sa.tuple_(*horizon))
     is_old = may_go & (events.c.arrival <= now_us - age_us)
     for user_ids in owners_of_loose(database, may_go & (events.c.arrival <= now_us - 2 * age_us)):
@@ -47,10 +47,8 @@ def pack_after_import(stores: Stores, imported: int) -> None:
     if imported < KEPT_LOOSE:
         return
     pack_old_events(stores, age_us=0)
-    # The table is locked while it is copied, so one that workers have filled is left alone.
-    left = sa.select(events.c.arrival).offset(2 * KEPT_LOOSE).limit(1)
-    with stores.database.reading() as connection:
-        if connection.scalar(left) is None:
+    if not stores.deployments.live_workers():  # which would have to wait for the table
+        with stores.database.reading() as connection:
             stores.database.dialect.shrink(connection, events)
 
 

@@ -30,12 +30,14 @@ users = sa.Table(
     sa.Column("forgotten_ms", sa.BigInteger),  # of one who came back after an erasure
     sa.Column("position", sa.Text),  # JSON: where in Kafka the attributes came from
     _number("arrival"),  # the last that was reserved for the user's events
+    _number("reserved"),  # how many those were
     _number("loose"),  # events in `events`
     _number("packed"),  # events in `event_blocks`
     _number("packed_ms", NEVER),  # no packed event is dated later
     sa.Column("has_packed_ids", sa.Boolean, nullable=False, server_default=sa.false()),
     sa.Column("link", sa.Text),  # JSON: the user whom this id has joined
     sa.Column("aliases", sa.Text),  # JSON: the ids that have joined this user
+    _number("linked_us"),  # when either of those two last changed
 )
 STORED_EVENTS = users.c.loose + users.c.packed
 

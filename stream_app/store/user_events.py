@@ -34,14 +34,6 @@ class UserRow(NamedTuple):
     loose: str | None
 
 
-class WholeUser(NamedTuple):
-    user_id: str
-    arrival: int  # which every write under this id raises
-    link: str | None
-    aliases: str | None
-    events: list[StoredEvent]  # by time, with ties by arrival
-
-
 class UserEvents:
     def __init__(self, database: Database) -> None:
         self._database, self._dialect = database, database.dialect
@@ -53,7 +45,7 @@ class UserEvents:
             self._gathered(LOOSE_COLUMNS),
         ).where(wanted)
         self._select_whole = sa.select(
-            *own["user_id", "arrival", "link", "aliases"],
+            own.user_id,
             self._joined(event_blocks.c.body),
             self._joined(event_blocks.c.rest),
             self._gathered(list(ROW_COLUMNS)[1:]),
@@ -70,17 +62,17 @@ class UserEvents:
         with self._database.reading(large=True) as connection:
             return list(starmap(UserRow, connection.execute(self._select_rows, parameters).all()))
 
-    def whole(self, user_ids: Sequence[str], since_ms: int = 0) -> list[WholeUser]:
-        """Is `rows` with every field of each event."""
+    def whole(self, user_ids: Sequence[str], since_ms: int = 0) -> dict[str, list[StoredEvent]]:
+        """Is `rows` with every field of each event. They are by time, with ties by arrival."""
         parameters = {**rows_parameter(user_ids), "since_ms": since_ms}
         with self._database.reading(large=True) as connection:
-            rows = connection.execute(self._select_whole, parameters).all()
-        found = []
-        for user_id, arrival, link, aliases, bodies, rests, loose in map(tuple, rows):
+            rows: Sequence[Any] = connection.execute(self._select_whole, parameters).all()
+        found = {}
+        for user_id, bodies, rests, loose in rows:
             own = unpack(user_id, bodies or b"", rests or b"")
             columns = (column or () for column in msgspec.json.decode(loose or "[]"))
             own += [StoredEvent(user_id, *fields) for fields in zip(*columns, strict=True)]
-            found.append(WholeUser(user_id, arrival, link, aliases, sorted(own, key=BY_TIME)))
+            found[user_id] = sorted(own, key=BY_TIME)
         return found
 
     def start_of_latest(self, user_id: str, count: int) -> int:

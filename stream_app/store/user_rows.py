@@ -101,13 +101,14 @@ class UserRows:
             given.c.user_id,
             *(given.c.sequence.label(name) for name in counted),
             self._dialect.now_us + arrivals,
+            arrivals,
         )
         insert = self._dialect.insert(users).from_select(
-            ["user_id", *counted, "arrival"], rows.where(sa.true())
+            ["user_id", *counted, "arrival", "reserved"], rows.where(sa.true())
         )
         # A user's arrival numbers rise even if the clock is set back.
-        arrival = _greater(users.c.arrival + arrivals, insert.excluded.arrival)
-        return _upsert(insert, counted, arrival=arrival)
+        arrival = _greater(users.c.arrival + insert.excluded.reserved, insert.excluded.arrival)
+        return _upsert(insert, counted, arrival=arrival, reserved=insert.excluded.reserved)
 
     def _change_statement(self) -> sa.Executable:
         fields = fields_of(users, *Change.__struct_fields__)

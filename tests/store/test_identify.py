@@ -106,6 +106,18 @@ def test_two_known_users_and_too_many_ids_are_refused(stores, monkeypatch):
     assert stores.events.revisions(["carol", "new"]) == {"carol": 0, "new": 0}
 
 
+def test_a_history_that_is_too_long_to_move_stays_but_can_be_joined(store_settings, monkeypatch):
+    monkeypatch.setattr("stream_app.store.identities.MAX_MOVED_EVENTS", 3)
+    stores = Stores(store_settings, create=True)
+    stores.events.append(click("everyone", item) for item in "abcd")
+    assert outcomes(stores, identify("alice", "everyone"), identify("everyone", "phone")) == [
+        Outcome.TOO_LONG,
+        Outcome.JOINED,
+    ]
+    assert (items_of(stores, "alice"), items_of(stores, "phone")) == ([], list("abcd"))
+    stores.database.engine.dispose()
+
+
 @pytest.mark.parametrize("through", ["alice", "phone"])
 def test_an_erasure_through_any_id_takes_all_and_no_replay_undoes_it(stores, through):
     ahead_ms = wall_clock_ms() + 3_600_000

@@ -3,6 +3,8 @@
 import asyncio
 import json
 
+import pytest
+
 from stream_app.live.recommenders import usual_ask
 from stream_app.settings import Settings
 from stream_app.web.batcher import Batcher
@@ -17,6 +19,7 @@ def login(user, previous, **fields):
     return {"user_id": user, "type": "identify", "previous_id": previous, **fields}
 
 
+@pytest.mark.slow
 def test_a_login_gives_one_list_and_a_tombstone_and_either_id_erases_both(cluster, trained):
     trained.install(cluster, with_events=False)
     cluster.start_worker()

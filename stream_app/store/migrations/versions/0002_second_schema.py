@@ -16,7 +16,7 @@ def upgrade() -> None:
     _set_events_aside()
     _create_events()
     _create_event_blocks()
-    for name in ("arrival", "loose", "packed"):
+    for name in ("arrival", "reserved", "loose", "packed", "linked_us"):
         op.add_column("users", _counter(name))
     op.add_column("users", _counter("packed_ms", -1))
     op.add_column(
