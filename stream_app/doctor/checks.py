@@ -8,6 +8,7 @@ from stream_app.doctor.kafka import check_kafka
 from stream_app.kafka.decoding import Decoder
 from stream_app.process.failures import explain
 from stream_app.settings import Settings
+from stream_app.store import citus
 from stream_app.store.database import NoStoreError
 from stream_app.store.stores import Stores
 
@@ -30,6 +31,10 @@ def _check_stores(settings: Settings) -> Generator[Finding, None, Bundle | None]
         yield Finding(
             subject, "ok", f"{kind} at schema {stores.database.revision()}, with {users:,} users"
         )
+        with stores.database.reading() as connection:
+            cluster = citus.cluster(connection)
+        if cluster:
+            yield _cluster_finding(cluster)
         subject = "model store"
         if (version := stores.deployments.current().active.version) is None:
             stores.bundles.has(1)
@@ -46,3 +51,15 @@ def _check_stores(settings: Settings) -> Generator[Finding, None, Bundle | None]
             raise
         yield Finding(subject, "problem", cause)
         return None
+
+
+def _cluster_finding(cluster: citus.Cluster) -> Finding:
+    if names := ", ".join(cluster.undistributed):
+        return Finding("Citus", "problem", f"not distributed: {names}. Run `streamrec migrate`")
+    if not cluster.is_colocated:
+        detail = "the tables are not colocated: give each `colocate_with => 'users'`"
+        return Finding("Citus", "problem", detail)
+    if idle := ", ".join(node for node, shards in cluster.shards.items() if not shards):
+        return Finding("Citus", "note", f"no shards on {idle}: run `citus_rebalance_start()`")
+    shards, nodes = sum(cluster.shards.values()), len(cluster.shards)
+    return Finding("Citus", "ok", f"{cluster.version}, with {shards} shards on {nodes} nodes")

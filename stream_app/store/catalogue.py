@@ -218,9 +218,10 @@ class CatalogueStore:
         insert = self._dialect.insert(users).from_select(
             list(fields), self._dialect.select_rows(fields)
         )
+        raised = users.c.revision + sa.literal_column("1")  # Citus takes no parameter there
         upsert = insert.on_conflict_do_update(
             index_elements=[users.c.user_id],
-            set_={"attributes": insert.excluded.attributes, "revision": users.c.revision + 1},
+            set_={"attributes": insert.excluded.attributes, "revision": raised},
             where=users.c.attributes.is_distinct_from(insert.excluded.attributes),
         )
         rows = []
@@ -231,6 +232,17 @@ class CatalogueStore:
             rows.append(dict(zip(fields, row, strict=True)))
         changed = connection.execute(upsert.returning(users.c.user_id), rows_parameter(rows))
         return len(changed.all())
+
+    def all_users(self, page_size: int) -> Iterator[list[User]]:
+        """Yields pages of those who have a profile."""
+        query = sa.select(users.c.user_id).where(users.c.attributes.is_not(None))
+        query, page = query.order_by(users.c.user_id).limit(page_size), [""]
+        while True:
+            with self._database.reading() as connection:
+                page = list(connection.scalars(query.where(users.c.user_id > page[-1])))
+            if not page:
+                return
+            yield self.users(page)
 
     def users(self, user_ids: Sequence[str]) -> list[User]:
         """Those that have a profile."""

@@ -1,3 +1,4 @@
+import random
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -7,11 +8,11 @@ from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-import tenacity
 
 from schemas.errors import StreamrecError
 from stream_app.process.failures import DatabaseOutageError
 from stream_app.settings import Settings
+from stream_app.store.citus import distribute
 from stream_app.store.dialects import DIALECTS, is_deadlock
 from stream_app.store.tables import SCHEMA_REVISION
 
@@ -20,7 +21,7 @@ _VERSIONS = sa.table("alembic_version", sa.column("version_num", sa.Text))
 CONVERSION = sa.table(  # one row, for as long as schema 0001's events are still being packed
     "conversion", sa.column("user_id"), sa.column("identity"), sa.column("events")
 )
-_ATTEMPTS = 30
+_ATTEMPTS, _LONGEST_PAUSE_SECONDS = 30, 0.2
 
 
 class NoStoreError(StreamrecError):
@@ -102,20 +103,15 @@ class Database:
 
         Citus takes locks on several nodes at once, so no order of ours can rule deadlocks out.
         """
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception(lambda e: isinstance(e, conflicts) or is_deadlock(e)),
-            wait=tenacity.wait_random_exponential(0.001, 0.2),
-            stop=tenacity.stop_after_attempt(_ATTEMPTS),
-        )
-
-        def attempt() -> Result:
-            with self.writing() as connection:
-                return write(connection)
-
-        try:
-            return retrying(attempt)
-        except tenacity.RetryError as error:
-            raise DatabaseOutageError(f"other writers came first {_ATTEMPTS} times") from error
+        for attempt in range(_ATTEMPTS):
+            try:
+                with self.writing() as connection:
+                    return write(connection)
+            except Exception as error:
+                if not isinstance(error, conflicts) and not is_deadlock(error):
+                    raise
+            time.sleep(random.uniform(0, min(_LONGEST_PAUSE_SECONDS, 2**attempt / 1000)))
+        raise DatabaseOutageError(f"other writers came first {_ATTEMPTS} times")
 
     def columns(self, query: sa.Select[*tuple[Any, ...]]) -> list[list[Any]]:
         """Returns a query's result as one list for each column, in no certain order."""
@@ -123,6 +119,10 @@ class Database:
         with self.reading(large=True) as connection:
             text = connection.execute(gathered).scalar_one()
         return [each or [] for each in msgspec.json.decode(text)]
+
+    def now_us(self) -> int:
+        with self.reading() as connection:
+            return connection.execute(sa.select(self.dialect.now_us)).scalar_one()
 
     def longest_wait(self) -> float:
         """Returns the seconds for which the oldest unfinished read or write has been going on."""
@@ -174,6 +174,7 @@ class Database:
             self.dialect.lock_schema(connection)
             config.attributes["connection"] = connection
             alembic.command.upgrade(config, "head")
+            distribute(connection)
 
 
 def _refuse_newer(revision: str | None) -> None:

@@ -7,10 +7,14 @@ import sys
 import time
 from collections import Counter
 from itertools import cycle
+from unittest import mock
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions, NewTopic
 
+from stream_app.settings import Settings
+from stream_app.store import packing
+from stream_app.store.stores import Stores
 from tests.chaos import faulty_worker
 from tests.chaos.outages import Outages
 from tests.support.servers import wait_until
@@ -30,6 +34,7 @@ class Faults:
         self.site, self._load, self._outage_seconds = site, load, outage_seconds
         self._chance, self._moments = random.Random(seed), cycle(faulty_worker.MOMENTS)
         self.workers, self.done, self.recoveries = [], Counter(), []
+        self._postgres = postgres
         self._outages = Outages(site, kafka, postgres, self.workers)
 
     def apply(self, names):
@@ -125,6 +130,19 @@ class Faults:
             self.site.write("more.jsonl", "\n".join(map(self._load.message, events + repeats))),
         )
         self._load.ledger.imported.update(events)
+
+    def add_node(self):
+        """To a Citus cluster, which then moves shards to it while they are written."""
+        name = self.site.settings["database_url"].rpartition("/")[2]
+        self._postgres.add_node(name)
+        self._postgres.rebalance(name)
+
+    def pack(self):
+        """Packs all events now, as the workers do with those of hours ago."""
+        stores = Stores(Settings(database_url=self.site.settings["database_url"]))
+        with mock.patch.object(packing, "KEPT_LOOSE", 0):
+            wait_until(lambda: packing.pack_old_events(stores, age_us=0), "events to pack")
+        stores.database.engine.dispose()
 
     def swap(self):
         self.site.run("model", "promote", 2 - self.done["swap"] % 2)

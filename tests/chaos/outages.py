@@ -50,6 +50,10 @@ class Outages:
     def database_down(self):
         return _stopped(self._postgres)
 
+    def node_down(self):
+        """One of a Citus cluster."""
+        return _stopped(self._postgres.servers[1])
+
     def database_frozen(self):
         return self._postgres.frozen()
 

@@ -23,16 +23,22 @@ from tests.chaos.faults import RECOVERY_SECONDS, SECOND_TOPIC, SESSION_TIMEOUT_M
 from tests.chaos.load import Load
 from tests.chaos.outages import OF_KAFKA, OF_THE_DATABASE
 from tests.chaos.verifier import verify
+from tests.support.citus import Citus
 from tests.support.servers import Kafka, Postgres, free_port, running, wait_until
 from tests.support.site import Site, new_database
 from tests.support.trained import Trained
 
 # These need Kafka and the database, or a worker that gets as far as a batch.
 ALONE = """
-    swap import_file add_partitions recreate_topic wake_publish_and_die
+    swap pack import_file add_partitions recreate_topic wake_publish_and_die
     kill_between_steps kill_between_steps kill_between_steps kill_between_steps kill_between_steps
 """.split()
 OF_A_WORKER = ("worker_paused", "kill", "restart")
+
+
+def _new_database(server, name):
+    is_cluster = isinstance(server, Citus)
+    return server.new_database(name) if is_cluster else new_database(server.address, name)
 
 
 @contextmanager
@@ -41,7 +47,7 @@ def installation(folder, kafka, postgres, trained, users, seed, outage_seconds=(
     site = Site(
         folder,
         brokers=f"{kafka.address},127.0.0.1:{free_port()}",
-        database_url=new_database(postgres.address, name),
+        database_url=_new_database(postgres, name),
         namespace=name,
         partitions=4,
         diversity=0,

@@ -157,15 +157,15 @@ class Kafka:
 class Postgres:
     """`address` is a URL without a database name."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, settings=None):
         if not shutil.which("pg_config"):
             raise UnavailableError("PostgreSQL is not installed")
         self._programs = Path(subprocess.check_output(["pg_config", "--bindir"], text=True).strip())
         if not (self._programs / "initdb").exists():
             raise UnavailableError("PostgreSQL's server is not installed")
         self._owner = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-        self._folder, self._port = folder, free_port()
-        self.address = f"postgresql://streamrec@127.0.0.1:{self._port}"
+        self._folder, self.port, self._settings = folder, free_port(), settings or {}
+        self.address = f"postgresql://streamrec@127.0.0.1:{self.port}"
         if self._owner:
             shutil.chown(folder, self._owner)
         self._run(
@@ -173,23 +173,44 @@ class Postgres:
         )
 
     def start(self):
-        listening = f"-p {self._port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
-        self._run("pg_ctl", "start", "-w", "-l", "log", "-o", listening)
+        listening = f"-p {self.port} -c listen_addresses=127.0.0.1 -c unix_socket_directories=''"
+        others = "".join(f" -c {name}={value}" for name, value in self._settings.items())
+        self._run("pg_ctl", "start", "-w", "-l", "log", "-o", listening + others)
 
     def stop(self):
         self._run("pg_ctl", "stop", "-m", "immediate")
 
+    def has_extension(self, name):
+        shared = subprocess.check_output(["pg_config", "--sharedir"], text=True).strip()
+        return Path(shared, "extension", f"{name}.control").exists()
+
+    def is_running(self):
+        return (self._folder / "data/postmaster.pid").exists()
+
+    def cpu_seconds(self):
+        """Of all its processes, with those that have ended."""
+        ticks = 0
+        for pid in (parent := self._pid(), *_children(parent)):
+            with suppress(OSError):
+                fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
+                ticks += sum(map(int, fields[11:15]))
+        return ticks / os.sysconf("SC_CLK_TCK")
+
     @contextmanager
     def frozen(self):
-        parent = int((self._folder / "data/postmaster.pid").read_text().split()[0])
-        with frozen([parent]):
-            children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
-            with frozen(list(map(int, children))):
-                yield
+        with frozen([parent := self._pid()]), frozen(_children(parent)):
+            yield
+
+    def _pid(self):
+        return int((self._folder / "data/postmaster.pid").read_text().split()[0])
 
     def _run(self, program, *arguments):
         command = [self._programs / program, "-D", "data", *arguments]
         subprocess.run(command, cwd=self._folder, user=self._owner, check=True, capture_output=True)
+
+
+def _children(pid):
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
 @contextmanager
