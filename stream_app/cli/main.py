@@ -13,6 +13,7 @@ from stream_app.cli import (
     demo,
     doctor,
     evaluate,
+    export,
     imports,
     items,
     lists,
@@ -35,6 +36,7 @@ app = typer.Typer(
 )
 app.command("demo")(demo.demo)
 app.command("import")(imports.import_files)
+app.command("export")(export.export)
 app.command("train")(training.train)
 app.command("trainer")(training.trainer)
 app.command("evaluate")(evaluate.evaluate)
