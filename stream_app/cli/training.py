@@ -24,11 +24,12 @@ def train(
     promote: Annotated[bool, typer.Option("--promote", help="Make it the active version.")] = False,
     as_json: options.AsJson = False,
 ) -> None:
-    """Train on the store and register a new version."""
+    """Train on the store, within the trainer's caps on events and users, and register a version."""
     from engine.config import configure
     from stream_app.cli.output import note, print_json, progress_bars
     from stream_app.cli.swaps import rollout
     from stream_app.report.versions import training_lines
+    from stream_app.store.log_reader import Caps
     from stream_app.store.stores import Stores
 
     config = configure(preset, assignments(overrides, "--set"))
@@ -38,12 +39,17 @@ def train(
     )
     from stream_app.trainer.training import train_version
 
+    caps = Caps(events=settings.trainer.max_events, users=settings.trainer.max_users)
     try:
         with progress_bars() as progress:
-            version = train_version(settings.home, stores, config, progress, resume)
+            version = train_version(settings.home, stores, config, progress, resume, caps)
     except ShareDoneError:
         return
     facts = stores.registry.version(version).manifest.facts
+    if (stored := stores.events.event_count()) > settings.trainer.max_events:
+        note(f"Read only the newest of {stored:,} events: see the setting trainer.max_events.")
+    if (users := stores.events.user_count()) > settings.trainer.max_users:
+        note(f"Read only the latest of {users:,} users: see the setting trainer.max_users.")
     if promote:
         rollout(stores).promote(version)
     if as_json:

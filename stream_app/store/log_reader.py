@@ -35,9 +35,12 @@ class Caps:
     users: int | None = None
 
 
+NO_CAPS = Caps()
+
+
 def read_log(stores: Stores, progress: Progress, last: int) -> Log:
     """The events up to the arrival number `last`, and the catalogue."""
-    return read_capped_log(stores, progress, last, Caps())[0]
+    return read_capped_log(stores, progress, last, NO_CAPS)[0]
 
 
 def read_capped_log(stores: Stores, progress: Progress, last: int, caps: Caps) -> tuple[Log, Ints]:

@@ -20,7 +20,7 @@ from engine.training.progress import Progress
 from schemas.errors import StreamrecError
 from schemas.fields import wall_clock_ms
 from stream_app.store.audit import operator_name
-from stream_app.store.log_reader import read_log
+from stream_app.store.log_reader import NO_CAPS, Caps, read_capped_log
 from stream_app.store.registry import Origin
 from stream_app.store.stores import Stores
 
@@ -52,7 +52,12 @@ def _join_torchrun() -> None:
 
 
 def train_version(
-    home: Path, stores: Stores, config: Config, progress: Progress, resume: bool = False
+    home: Path,
+    stores: Stores,
+    config: Config,
+    progress: Progress,
+    resume: bool = False,
+    caps: Caps = NO_CAPS,
 ) -> int:
     """Trains on the store and registers the result, if it passes its own probes.
 
@@ -73,7 +78,7 @@ def train_version(
         )
     last = parallel.agreed(max(interrupted) if resume else stores.events.last_arrival())
 
-    log = read_log(stores, progress, last)
+    log, _ = read_capped_log(stores, progress, last, caps)
     with TemporaryDirectory() as folder:
         bundle = train_bundle(
             log, config, Path(folder), progress, checkpoints / f"{name}-{last}.pt"
