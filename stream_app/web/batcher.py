@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from engine.rules.policy import Ask
@@ -11,13 +12,16 @@ from schemas.recommendation import Recommendation
 from stream_app.live import metrics
 from stream_app.live.activity import BatchSummary
 from stream_app.live.context import Context
+from stream_app.live.heavy_turns import HeavyTurns
 from stream_app.live.histories import recommend_each
 from stream_app.process.failures import OutageError
+from stream_app.store.links import Links
 from stream_app.store.writer import JOINED
 
 MAX_WAITING = 4096
 _AT_ONCE = 256
 _USUAL_ITEMS = 40  # a list of up to so many items counts as one
+_Lists = dict[tuple[str, Ask], Recommendation]
 
 
 class _Request(NamedTuple):
@@ -33,7 +37,8 @@ class Batcher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._waiting: dict[asyncio.Future[Recommendation], _Request] = {}
-        self._has_work = asyncio.Event()
+        self._postponed: set[asyncio.Future[Recommendation]] = set()  # of heavy users
+        self._has_work, self._heavy_turns = asyncio.Event(), HeavyTurns()
 
     async def recommend(self, user_id: str, ask: Ask) -> Recommendation:
         if len(self._waiting) >= MAX_WAITING:
@@ -45,20 +50,25 @@ class Batcher:
             return await request.answer
         finally:
             del self._waiting[request.answer]
+            self._postponed.discard(request.answer)
 
     async def run(self) -> None:
         while True:
-            await self._has_work.wait()
             if batch := self._next_batch():
                 await self._answer(batch)
-            else:
-                self._has_work.clear()
+                continue
+            self._has_work.clear()
+            has_postponed = any(not answer.done() for answer in self._postponed)
+            seconds = self._heavy_turns.seconds_to_wait() if has_postponed else None
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_work.wait(), seconds)
 
     def _next_batch(self) -> list[_Request]:
         """Returns the oldest requests. Costly ones make a small batch, so that none runs long."""
         batch, cost = [], 0
+        passed_over = self._postponed if self._heavy_turns.seconds_to_wait() else ()
         for request in self._waiting.values():
-            if not request.answer.done():
+            if not request.answer.done() and request.answer not in passed_over:
                 batch.append(request)
                 cost += 1 + request.ask.k // _USUAL_ITEMS + request.ask.queue
                 if cost >= _AT_ONCE:
@@ -72,32 +82,47 @@ class Batcher:
             for request in _unanswered(batch):
                 request.answer.set_exception(error)
             return
+        answered = []
         for request in _unanswered(batch):
-            request.answer.set_result(answer := lists[request.user_id, request.ask])
-            metrics.LISTS.labels(answer.strategy).inc()
-        waited = time.monotonic() - batch[0].arrived
-        metrics.LATENCY.observe(waited)
-        self._context.activity.add(BatchSummary(len(batch), len(batch), 1000 * waited, *lookups))
+            if answer := lists.get((request.user_id, request.ask)):
+                request.answer.set_result(answer)
+                metrics.LISTS.labels(answer.strategy).inc()
+                answered.append(request)
+            else:
+                self._postponed.add(request.answer)
+        if count := len(answered):
+            waited = time.monotonic() - answered[0].arrived
+            metrics.LATENCY.observe(waited)
+            self._context.activity.add(BatchSummary(count, count, 1000 * waited, *lookups))
 
-    def _score(
-        self, batch: Sequence[_Request]
-    ) -> tuple[dict[tuple[str, Ask], Recommendation], tuple[int, int]]:
-        context = self._context
-        revisions = context.stores.events.revisions({each.user_id for each in batch})
+    def _score(self, batch: Sequence[_Request]) -> tuple[_Lists, tuple[int, int]]:
+        """Of the heavy users, only the first gets lists, and only if it is their turn."""
+        context, store = self._context, self._context.stores.events
+        revisions = store.revisions({each.user_id for each in batch})
         links = context.stores.identities.of([e for e in revisions if revisions[e] == JOINED])
-        revisions |= context.stores.events.revisions({link.to for link in links.links.values()})
+        revisions |= store.revisions({link.to for link in links.links.values()})
         context.histories.apply([], revisions)
+        heavy_users = store.heavy_users(revisions)
+        usual = [each for each in batch if links.user_of(each.user_id) not in heavy_users]
+        heavy = [each for each in _unanswered(batch) if links.user_of(each.user_id) in heavy_users]
+        lists = self._lists(usual, links)
+        if heavy and not self._heavy_turns.seconds_to_wait():
+            with self._heavy_turns.turn():
+                lists |= self._lists([e for e in heavy if e.user_id == heavy[0].user_id], links)
+        return lists, context.take_lookups()
+
+    def _lists(self, requests: Iterable[_Request], links: Links) -> _Lists:
+        context, lists = self._context, dict[tuple[str, Ask], Recommendation]()
         by_ask: dict[Ask, list[_Request]] = defaultdict(list)
-        for request in batch:
+        for request in requests:
             by_ask[request.ask].append(request)
-        lists: dict[tuple[str, Ask], Recommendation] = {}
-        for ask, requests in by_ask.items():
-            asked = {each.user_id: links.user_of(each.user_id) for each in _unanswered(requests)}
+        for ask, own in by_ask.items():
+            asked = {each.user_id: links.user_of(each.user_id) for each in _unanswered(own)}
             user_ids = list(dict.fromkeys(asked.values()))
             served = recommend_each(context.recommender, context.histories.get(user_ids), ask)
             by_user = dict(zip(user_ids, served, strict=True))
             lists |= {(any_id, ask): by_user[user_id] for any_id, user_id in asked.items()}
-        return lists, context.take_lookups()
+        return lists
 
 
 def _unanswered(requests: Iterable[_Request]) -> Iterator[_Request]:

@@ -1,6 +1,5 @@
 """The blocking part of a batch. One thread runs all of it, and swaps models in between."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from operator import attrgetter
@@ -18,6 +17,7 @@ from stream_app.kafka.decoding import Decoder
 from stream_app.kafka.records import Record, dead_letter_record
 from stream_app.live import metrics
 from stream_app.live.context import Context
+from stream_app.live.heavy_turns import HeavyTurns
 from stream_app.live.list_publisher import Lists
 from stream_app.live.recommenders import usual_ask
 from stream_app.store.links import REFUSALS, Outcome
@@ -26,7 +26,6 @@ from stream_app.store.unchecked import Sender
 from stream_app.store.writer import JOINED
 
 _USERS_AT_ONCE = 512  # bounds the histories that are in memory beyond the budget
-_HEAVY_USERS_SHARE = 0.1  # of the worker's time
 _Admitted = Mapping[Key, Event]
 _Identified = Sequence[tuple[Event, Outcome]]
 _Records = Mapping[int, ConsumerRecord]  # by the `id` of an event's object
@@ -48,7 +47,7 @@ class BatchProcessor:
     def __init__(self, context: Context, decoder: Decoder) -> None:
         self._context, self._decoder, self._ask = context, decoder, usual_ask(context.settings)
         self._store, self._histories = context.stores.events, context.histories
-        self._heavy_users_turn = 0.0
+        self._heavy_turns = HeavyTurns()
 
     def process(self, records: Iterable[ConsumerRecord], sender: Sender) -> Output:
         events, refused, identify_records = self._decode(records)
@@ -65,12 +64,12 @@ class BatchProcessor:
     def current_lists(self, revisions: Mapping[str, int]) -> Lists:
         """Makes lists outside a batch. Only here do users with a huge history get theirs."""
         self._histories.apply([], revisions)
-        lists, started = self._lists(revisions), time.monotonic()
-        if started >= self._heavy_users_turn:
-            for user_id in self._store.heavy_users(revisions):
-                self._score([user_id], lists)
-                lists.revisions[user_id] = revisions[user_id]
-            self._heavy_users_turn = started + (time.monotonic() - started) / _HEAVY_USERS_SHARE
+        lists = self._lists(revisions)
+        if not self._heavy_turns.seconds_to_wait():
+            with self._heavy_turns.turn():
+                for user_id in self._store.heavy_users(revisions):
+                    self._score([user_id], lists)
+                    lists.revisions[user_id] = revisions[user_id]
         return lists
 
     def _decode(self, records: Iterable[ConsumerRecord]) -> tuple[list[Event], Refused, _Records]:

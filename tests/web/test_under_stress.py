@@ -2,18 +2,21 @@
 
 import asyncio
 import json
+import time
 from types import SimpleNamespace
 
 import pytest
 from aiohttp import ClientSession, web
 
 from engine.rules.policy import Ask
+from schemas import limits
 from stream_app.live.context import Context
 from stream_app.live.health import Health
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.web import server
 from stream_app.web.batcher import Batcher
+from tests.store.plain_store import click
 from tests.support.servers import free_port, wait_until
 
 
@@ -88,3 +91,34 @@ def test_a_connection_that_never_finishes_a_request_is_closed(monkeypatch, sent)
             return await asyncio.wait_for(reader.read(), 20)
 
     assert asyncio.run(main()) == b""
+
+
+def test_a_huge_history_takes_turns_and_does_not_hold_up_the_others(site, monkeypatch):
+    monkeypatch.setattr(limits, "MAX_HISTORY_EVENTS", 50)
+    settings = Settings(**site.settings)
+    context = Context(settings, Stores(settings, create=True), Health())
+    context.stores.events.append(click("bot", f"i{n}", n) for n in range(60))
+    spans, recommend = [], context.recommender.recommend
+
+    def slow_for_the_bot(histories, ask):
+        if any(history.user_id == "bot" for history in histories):
+            started = time.monotonic()
+            time.sleep(0.03)
+            spans.append((started, time.monotonic()))
+        return recommend(histories, ask)
+
+    monkeypatch.setattr(context.recommender, "recommend", slow_for_the_bot)
+
+    async def main():
+        scoring, others = asyncio.create_task((batcher := Batcher(context)).run()), 0
+        await batcher.recommend("bot", Ask(5))
+        context.stores.events.append([click("bot", "latest", 99)])
+        waiting = asyncio.gather(*(batcher.recommend("bot", Ask(5)) for _ in range(20)))
+        while others < 2 and not waiting.done():
+            others += bool(await batcher.recommend("person", Ask(5)))
+        assert (others, {each.sequence for each in await waiting}) == (2, {61})
+        scoring.cancel()
+
+    asyncio.run(main())
+    (first, ended), (second, _) = spans
+    assert second - first >= 10 * (ended - first)
