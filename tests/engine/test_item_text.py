@@ -16,7 +16,7 @@ from engine.text.encoder import TextEncoder, unit
 from engine.text.item_text import ItemText
 from engine.text.sentence_model import SentenceModel
 from engine.training.data.item_attributes import chosen_attributes
-from engine.training.data.texts import encode_texts
+from engine.training.data.text_encoding import encode_texts
 from engine.training.warm_start import UnlikeParentError, warm_start
 from engine.vocabulary import Names, Vocabulary
 from schemas.catalogue import Item

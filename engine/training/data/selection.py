@@ -10,7 +10,7 @@ from engine.log import Log
 from engine.runtime.bundle import Bundle
 from engine.training.data.dataset import Dataset
 from engine.training.data.fairness import OF_EVENTS, fair_count
-from engine.training.data.texts import encode_texts
+from engine.training.data.text_encoding import encode_texts
 
 
 def training_dataset(log: Log, text: TextConfig, parent: Bundle | None = None) -> Dataset:
