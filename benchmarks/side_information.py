@@ -56,7 +56,7 @@ class Bench:
         bundle, targets = self._train(split.training_log), tested_targets(split)
         is_purchase = split.data.types[targets] == EventType.PURCHASE
         first = None
-        for weight in (0, Blend.purchase, 0.5, 1):
+        for weight in (0, 0.5, 1):
             rows = _ranks(split, targets, bundle, Policy(Blend(purchase=weight)))
             first = rows if first is None else first
             _print(
@@ -163,11 +163,13 @@ def _ranks(split: Split, targets: Ints, bundle: Bundle, policy: Policy) -> pl.Da
 def _print(title: str, rows: pl.DataFrame, baseline: pl.DataFrame | None = None) -> None:
     found = metrics.estimates(rows, metrics.RANKING)
     line = f"HR@10 {estimate_text(found['hit_rate'])}, NDCG@10 {estimate_text(found['ndcg'])}"
-    if baseline is not None:
-        hits, other_hits = (each["rank"].is_not_null().cast(float) for each in (rows, baseline))
-        gains = rows.select("user", gain=hits - other_hits)
-        mean = {"gain": metrics.statistic_of(pl.col("gain").mean())}
-        line += f", HR@10 above the first {estimate_text(metrics.estimates(gains, mean)['gain'])}"
+    mean = {"gain": metrics.statistic_of(pl.col("gain").mean())}
+    for k in (3, 10) if baseline is not None else ():
+        hits, others = (
+            (each["rank"] <= k).fill_null(False).cast(float) for each in (rows, baseline)
+        )
+        gain = metrics.estimates(rows.select("user", gain=hits - others), mean)["gain"]
+        line += f"; HR@{k} {hits.mean():.4f}, above the first by {estimate_text(gain)}"
     print(f"{title} ({len(rows):,} targets): {line}", flush=True)
 
 

@@ -36,6 +36,7 @@ TEXT_WIDTH, TEXT_STEPS = 256, 127  # a text vector has so many bytes, and this l
 ITSELF, NEIGHBOUR, RECENT = range(RELATIONS := 3)
 EVENT_AGES, TIME_AGES = 12, 4
 _OTHER_ITEM_STATISTICS = 6
+_CONTENT_SIGNALS = ("content.lift", "content.best", "content.recent", "content.latest")
 
 
 class Layout(msgspec.Struct, frozen=True):
@@ -52,6 +53,8 @@ class Layout(msgspec.Struct, frozen=True):
     situations: tuple[str, ...] = ()
     """The fields of the context, and the clocks. They follow a token's features and a profile."""
     situation_values: int = 0
+    head_signals: tuple[str, ...] = _CONTENT_SIGNALS
+    """Signals that come from earlier events alone, which the heads learn from the whole log."""
     hides_rejected: bool = False
     """Whether the model was trained without the items that negative events took back."""
 
@@ -63,6 +66,10 @@ class Layout(msgspec.Struct, frozen=True):
     def token_limits(self) -> tuple[int, ...]:
         """How many values each of a token's columns has, after the item's."""
         return *self.token_features.values(), *[1 + self.situation_values] * len(self.situations)
+
+    @property
+    def head_columns(self) -> list[int]:
+        return list(map(self.signals.index, self.head_signals))
 
     @property
     def item_statistics(self) -> int:
@@ -101,7 +108,7 @@ LAYOUT = Layout(
         *("transitions.next after previous", "transitions.near previous"),
         *("transitions.next after earlier", "transitions.near earlier"),
         "transitions.sources",
-        *("content.lift", "content.best", "content.recent", "content.latest"),
+        *_CONTENT_SIGNALS,
         *("own steps.next", "own steps.share", "own steps.last time", "own steps.minutes ago"),
         *("own steps.same two", "own steps.soon after", "own steps.before"),
         *("own steps.after previous", "own steps.visits"),
@@ -116,6 +123,11 @@ LAYOUT = Layout(
         *("support.interactions", "support.untrained", "support.of current", "support.lately"),
         *("shown.times", "shown.lately"),
         *("text.latest", "text.recent", "text.best"),
+    ),
+    head_signals=(
+        *_CONTENT_SIGNALS,
+        *("own items.taken", "own items.events ago", "own items.minutes ago", "own items.lately"),
+        *("own items.liked", "own items.in cart", "own items.bought"),
     ),
     hides_rejected=True,
 )

@@ -54,10 +54,8 @@ class RankGraph(nn.Module):
             user_vectors, counts, profiles, candidates, matches, item_vectors, esu_vectors
         )
         statistics = nn.functional.embedding(candidates, item_statistics)
-        content_signals = signals[..., self.ranker.layout.signals_of("content")]
-        task_logits = (
-            self.ranker.counts(counts, profiles, statistics, content_signals) + corrections
-        )
+        head_signals = signals[..., self.ranker.layout.head_columns]
+        task_logits = self.ranker.counts(counts, profiles, statistics, head_signals) + corrections
         return to_scores(next_logits, task_logits, self.ranker.layout), attention
 
 

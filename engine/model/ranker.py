@@ -35,13 +35,12 @@ class CountsTower(nn.Module):
         super().__init__()
         self.layout = layout
         user_features = describe_user(torch.zeros(1, len(layout.counts)), layout).shape[1]
-        content_signals = len(layout.signals[layout.signals_of("content")])
         self.user_scale = Standardise(user_features)
         self.item_scale = Standardise(layout.item_statistics)
         self.attributes = nn.Embedding(attributes, width, padding_idx=features.UNKNOWN)
         self.user = nn.Linear(user_features, width)
         self.item = nn.Linear(layout.item_statistics, width, bias=False)
-        self.content = nn.Linear(content_signals, width, bias=False)
+        self.content = nn.Linear(len(layout.head_signals), width, bias=False)
         self.out = nn.Linear(width, len(layout.tasks))
         self.situation = (
             SituationEmbedding(layout.situation_values, width) if layout.situations else None
@@ -50,13 +49,13 @@ class CountsTower(nn.Module):
         nn.init.zeros_(self.out.weight)
 
     def forward(
-        self, counts: Tensor, profiles: Tensor, statistics: Tensor, content_signals: Tensor
+        self, counts: Tensor, profiles: Tensor, statistics: Tensor, signals: Tensor
     ) -> Tensor:
         described = self.user_scale(describe_user(counts, self.layout))
         user = self.user(described) + self.attributes(profiles[:, : features.MAX_ATTRIBUTES]).sum(1)
         if self.situation is not None:
             user = user + self.situation(profiles[:, features.MAX_ATTRIBUTES :])
-        items = self.item(self.item_scale(statistics)) + self.content(content_signals)
+        items = self.item(self.item_scale(statistics)) + self.content(signals)
         hidden = nn.functional.silu(user.unsqueeze(1) + items)
         # The first statistics are the item's own rates and watch time, which this corrects.
         logits: Tensor = self.out(hidden) + statistics[..., : len(self.layout.tasks)]

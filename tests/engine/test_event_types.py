@@ -103,6 +103,13 @@ def test_the_device_and_the_hour_change_the_list(bundle):
         assert shelves(bundle, user).count(shelf) >= 7
 
 
+def test_a_request_can_name_another_context(bundle):
+    recommender, user = recommender_of(bundle), history("garden-1", context={"device": "phone"})
+    for ask, shelf in ((Ask(10, context=(("device", "tv"),)), "games"), (Ask(10), "tools")):
+        (served,) = recommender.recommend([user], ask)
+        assert sum(shelf_of(item.item_id) == shelf for item in served.items) >= 7
+
+
 def test_a_play_of_one_second_and_a_whole_one_give_different_lists(bundle):
     def after(watch_ms, **fields):
         user = history("garden-1", "tools-1", "tools-2", "tools-4", "tools-5")

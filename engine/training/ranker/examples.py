@@ -12,12 +12,13 @@ from engine.config import Config
 from engine.history.states import States
 from engine.model.encoder import Encoder
 from engine.rules.permits import Permits
+from engine.search import own_items
 from engine.search.content import COLUMNS, ContentMatch
 from engine.search.gsu import Matches
 from engine.search.index import ItemIndex, cluster
 from engine.search.live_counts import LiveCounts
 from engine.search.mixture import Source, Turns
-from engine.search.search import Found, Repeats, Search
+from engine.search.search import Found, Search
 from engine.search.tables import SearchTables
 from engine.training.data.dataset import Dataset
 from engine.training.data.item_statistics import statistics_before
@@ -33,7 +34,7 @@ class CountsExamples(NamedTuple):
     counts: Floats
     profiles: Ints
     statistics: Floats
-    content_signals: Floats
+    signals: Floats
 
 
 class SequenceExamples(NamedTuple):
@@ -55,11 +56,15 @@ def counts_examples(
     data: Dataset, counted: TaskExamples, examples: TaskExamples, label_shares: Floats
 ) -> CountsExamples:
     counts = np.empty((len(examples), len(f.LAYOUT.counts)), np.float32)
-    signals = np.zeros((len(examples), len(f.LAYOUT.signals[COLUMNS])), np.float32)
-    content = ContentMatch(data.catalogue.content, label_shares)
+    signals = np.zeros((len(examples), len(f.LAYOUT.head_signals)), np.float32)
+    content, columns = ContentMatch(data.catalogue.content, label_shares), f.LAYOUT.head_columns
     for rows, states in Timeline(data, examples.until, in_time=False).states():
         counts[rows] = states.counts
-        signals[rows] = content.describe(states, examples.items[rows, None])[:, 0]
+        items = examples.items[rows, None]
+        described = np.zeros((*items.shape, len(f.LAYOUT.signals)), np.float32)
+        described[..., COLUMNS] = content.describe(states, items)
+        own_items.describe(states, items, described)
+        signals[rows] = described[:, 0, columns]
     profiles = data.profiles_before(examples.until)
     return CountsExamples(counts, profiles, statistics_before(data, counted, examples), signals)
 
@@ -105,12 +110,11 @@ class Replay:
         """The search's live counts stand as they did at each round's time."""
         data, names = self._data, self._data.names
         live = LiveCounts.empty(data.item_count) if self._is_live else None
-        repeats = Repeats(from_every_source=not data.exclude_seen, current_item=True)
-        search = Search(
-            self._tables, self._index, self._config, names, data.layout, turns, repeats, live
-        )
+        search = Search(self._tables, self._index, self._config, names, data.layout, turns, live)
         permits = Permits.without_rules(data.item_count, exclude_seen=False)
-        permits = permits._replace(bought_again=bought_again(data))
+        permits = permits._replace(
+            bought_again=bought_again(data), repeats_from_every_source=not data.exclude_seen
+        )
         timeline = Timeline(data, until, self._is_live)
         for rows, states in timeline.states():
             if live:

@@ -49,13 +49,13 @@ def fit_counts_tower(
 ) -> Tensor:
     """Returns the examples' logits."""
     device = tower.out.weight.device
-    counts, profiles, statistics, content, targets = _tensors([*inputs, labels], device)
+    counts, profiles, statistics, signals, targets = _tensors([*inputs, labels], device)
     tower.user_scale.fit(describe_user(counts))
     tower.item_scale.fit(statistics)
 
     def logits(rows: Ints | slice) -> Tensor:
         predicted: Tensor = tower(
-            counts[rows], profiles[rows], statistics[rows, None], content[rows, None]
+            counts[rows], profiles[rows], statistics[rows, None], signals[rows, None]
         )
         return predicted.squeeze(1)
 
