@@ -128,7 +128,7 @@ class Bench:
     def _report(self, split: Split, recommender: Recommender, with_encoder: bool = True) -> None:
         for table in tables(evaluate(split, recommender, 10, _LOG_IS_COMPLETE)):
             if "length" not in table.title:
-                print_table(*table)
+                print_table(table.title, table.header, table.rows)
         if with_encoder:
             print(
                 f"NDCG@10 of the encoder alone: {_encoder_ndcg(split, recommender):.4f}", flush=True
@@ -145,7 +145,7 @@ def _encoder_ndcg(split: Split, recommender: Recommender) -> float:
     model, lists, targets = recommender.model, [], tested_targets(split)
     for event in targets:
         history = split.history(split.data.users[event], event)
-        users, permits = model.users([history]), model.items.permits([history], Ask(10))
+        users, permits = model.users([history]), model.permits([history], Ask(10))
         (best,) = model.search.propose("encoder", *users, permits, 10)
         lists.append(model.vocabulary.item_ids[best].tolist())
     wanted = split.data.catalogue.vocabulary.item_ids[split.data.items[targets]].tolist()

@@ -39,7 +39,7 @@ DESIGNS = {
 def encoder_queues(model: ServedModel, histories: list[History]) -> list[list[str]]:
     """Returns queues from the encoder alone, which is all that scheduled sampling trains."""
     states = copied(model.users(histories).states, LENGTH, len(model.vocabulary))
-    permits, users = model.items.permits(histories, Ask(1)), np.arange(len(histories))
+    permits, users = model.permits(histories, Ask(1)), np.arange(len(histories))
     (moves, token_types), chosen = usual_moves(states), []
     for _ in range(LENGTH):
         encoded = model.encode(states)

@@ -20,6 +20,7 @@ class Exactly(NamedTuple):
 
 FlagVector = Annotated[Flags, Exactly(np.bool_, 1)]
 FlagMatrix = Annotated[Flags, Exactly(np.bool_, 2)]
+FlagCube = Annotated[Flags, Exactly(np.bool_, 3)]
 ByteVector = Annotated[Ints, Exactly(np.uint8, 1)]
 ByteMatrix = Annotated[Ints, Exactly(np.uint8, 2)]
 ByteCube = Annotated[Ints, Exactly(np.uint8, 3)]

@@ -79,7 +79,7 @@ def _top_20(model: ServedModel, in_memory: bool) -> Score:
         for history in () if in_memory else histories:
             history.state_ticket = NO_STATE
         for chunk in batched(histories, model.backend.users_at_once):
-            users, permits = model.users(chunk), model.items.permits(chunk, Ask(20))
+            users, permits = model.users(chunk), model.permits(chunk, Ask(20))
             model.items.numbers.item_ids[
                 model.search.retrieval.candidates(*users, permits, 20)
             ].tolist()
@@ -181,7 +181,7 @@ def catalogue_size(rig: Rig) -> None:
         cost = microseconds(_lists(recommender), histories, model.vocabulary.names.items[:3000])
         exact, shares = Retrieval(model.items.search_tables.item_vectors, None), []
         for chunk in batched(histories[:512], 32):
-            users, permits = model.users(chunk), model.items.permits(chunk, Ask(40))
+            users, permits = model.users(chunk), model.permits(chunk, Ask(40))
             found, best = (
                 each.candidates(*users, permits, 40) for each in (model.search.retrieval, exact)
             )

@@ -1,3 +1,4 @@
+import copy
 import struct
 import sys
 from bisect import bisect
@@ -11,6 +12,7 @@ from engine.features import DISLIKE, EVENT, IMPRESSION, NOT_WATCHED, PURCHASE
 from engine.history.amounts import amount_level
 from engine.history.ignored import BYTES_PER_IMPRESSION, IgnoredItems
 from schemas.event import Event
+from schemas.event_types import BUILT_IN
 
 BYTES_PER_EVENT = (EVENT.itemsize + 8) * 9 // 8 + 1  # with its id's pointer, and room to grow
 NO_STATE = 0
@@ -19,6 +21,7 @@ _BYTES_PER_ATTRIBUTE = 60
 _BYTES_PER_NAME = 9
 _BYTES_PER_CONTEXT_FIELD = 160
 _NO_ATTRIBUTES: Mapping[str, str] = {}
+_BUILT_IN = {kind.label: int(kind) for kind in BUILT_IN}
 _CODES = {8: "q", 4: "i", 1: "B"}
 _RECORD = struct.Struct("=" + "".join(_CODES[EVENT[name].itemsize] for name in EVENT.names or ()))
 _TYPE_OFFSET = _RECORD.size - 1
@@ -146,6 +149,41 @@ class History:
 
     def bought_items(self) -> set[str]:
         return self._items_at(np.flatnonzero(self.events()["type"] == PURCHASE))
+
+    def items_with(self, label: str, after_ms: float) -> set[str]:
+        """Returns the items of the later events of one type, which may be a declared one."""
+        events = self.events()
+        if label in _BUILT_IN:
+            is_of_type = events["type"] == _BUILT_IN[label]
+        elif self.names:
+            is_of_type = np.array(self.names, object) == label
+        else:
+            return set()
+        return self._items_at(np.flatnonzero(is_of_type & (events["time"] > after_ms)))
+
+    def extended(self, events: Iterable[Event]) -> History:
+        """Returns a copy as if these had happened too. Its `sequence` counts only stored events."""
+        names = self.names and list(self.names)
+        counters = self.sequence, self.revision
+        other = History(
+            self.user_id,
+            self.item_ids,
+            self.events(),
+            self.attributes,
+            *counters,
+            names,
+            self.context,
+        )
+        for event in events:
+            other.add(event)
+        other.sequence, other.revision = counters
+        return other
+
+    def in_context(self, context: Mapping[str, str]) -> History:
+        """Returns a view with some fields of the context replaced. It must not be added to."""
+        view = copy.copy(self)
+        view.context = {**(self.context or {}), **context}
+        return view
 
     def _latest_token(self) -> int | None:
         for event in reversed(range(len(self.item_ids))):

@@ -2,6 +2,7 @@
 
 import heapq
 import sys
+import threading
 from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice, takewhile
@@ -9,15 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from engine.arrays import Ints
-from engine.rules.conditions import BANNED, NO_CATEGORIES, OPEN, Conditions
+from engine.arrays import Flags, Ints
+from engine.rules.conditions import BANNED, Conditions
+from engine.rules.entry import NO_ATTRIBUTES, NO_ENTRY, Entry
+from engine.rules.filters import Kind, kind_of
 from engine.rules.permits import Permits
-from engine.text.item_text import NO_TEXT, ItemText
-from schemas.catalogue import Item, ItemAttribute
+from engine.text.item_text import ItemText
+from schemas.catalogue import Item
 
 _LATEST_ITEMS = 2000
 _LATEST_TEXTS = 10_000
-_NO_ATTRIBUTES: Mapping[str, ItemAttribute] = {}
+_STANDARD_KINDS: dict[str, Kind] = {
+    "item_id": "text",
+    "categories": "text",
+    "creator": "text",
+    "duration_ms": "number",
+}
 
 
 class Change(NamedTuple):
@@ -26,31 +34,15 @@ class Change(NamedTuple):
     blocked: bool = False
 
 
-class Entry(NamedTuple):
-    number: int  # of its last change
-    rule: int  # offsets in the conditions
-    category_set: int = NO_CATEGORIES
-    has_record: bool = False
-    categories: tuple[str, ...] = ()
-    creator: str | None = None
-    duration_ms: int | None = None
-    attributes: Mapping[str, ItemAttribute] = _NO_ATTRIBUTES
-    text_digest: int = NO_TEXT
-
-    @property
-    def is_on_offer(self) -> bool:
-        return self.has_record and self.rule != BANNED
-
-
-_NO_ENTRY = Entry(0, OPEN)
-
-
 class LiveCatalogue:
     """A change costs the same, and so does a check, however large the catalogue is."""
 
     def __init__(self) -> None:
         self.changes = 0
         self.conditions = Conditions()
+        self.item_ids = [""]  # by row
+        self.field_kinds = {name: {kind} for name, kind in _STANDARD_KINDS.items()}  # ever seen
+        self._changing = threading.Lock()
         self._entries: dict[str, Entry] = {}  # in the order of their last change
         # Only the latest new or changed ones, since a model has those that it was trained with.
         self.texts: OrderedDict[str, ItemText] = OrderedDict()
@@ -59,13 +51,22 @@ class LiveCatalogue:
         self._latest: dict[str | None, OrderedDict[str, int]] = defaultdict(OrderedDict)
 
     def __getitem__(self, item_id: str) -> Entry:
-        return self._entries.get(item_id, _NO_ENTRY)
+        return self._entries.get(item_id, NO_ENTRY)
 
     def is_withdrawn(self, item_id: str) -> bool:
         """Returns whether the item is unavailable or blocked."""
         return self[item_id].rule == BANNED
 
     def apply(self, changes: Iterable[Change]) -> None:
+        with self._changing:
+            self._apply(changes)
+
+    def snapshot(self) -> tuple[int, int]:
+        """Returns the numbers of changes and of rows, as of one moment."""
+        with self._changing:
+            return self.changes, len(self.item_ids)
+
+    def _apply(self, changes: Iterable[Change]) -> None:
         for item_id, record, blocked in changes:
             item, item_id = record or Item(item_id), sys.intern(item_id)
             categories, category_set = self._shared(tuple(dict.fromkeys(item.categories)))
@@ -74,30 +75,46 @@ class LiveCatalogue:
                 self.changes + 1,
                 BANNED if is_banned else self.conditions.add_rule(item.restrictions),
                 category_set,
+                self[item_id].row or self._new_row(item_id),
                 record is not None,
                 categories,
                 item.creator and sys.intern(item.creator),
                 item.duration_ms,
-                item.attributes or _NO_ATTRIBUTES,
+                item.attributes or NO_ATTRIBUTES,
                 self._note_text(item_id, ItemText.of(item)),
             )
-            self._update_latest(item_id, self._entries.pop(item_id, _NO_ENTRY), entry)
+            self._update_latest(item_id, self._entries.pop(item_id, NO_ENTRY), entry)
             self._entries[item_id] = entry
             self.changes += 1
+            for name, value in item.attributes.items():
+                if (kind := kind_of(value)) not in self.field_kinds.get(name, ()):
+                    self.field_kinds[name] = {*self.field_kinds.get(name, ()), kind}
+
+    def _new_row(self, item_id: str) -> int:
+        self.item_ids.append(item_id)
+        return len(self.item_ids) - 1
 
     def changed_since(self, changes: int) -> list[tuple[str, Entry]]:
-        """Returns the oldest first. From 0, another thread may be applying changes."""
-        if not changes:
-            return list(self._entries.copy().items())
-        newest_first = reversed(self._entries.items())
-        return list(takewhile(lambda pair: pair[1].number > changes, newest_first))[::-1]
+        """Returns the oldest first. Any thread may call it."""
+        with self._changing:
+            if changes:
+                newest_first = reversed(self._entries.items())
+                return list(takewhile(lambda pair: pair[1].number > changes, newest_first))[::-1]
+            entries = self._entries.copy()
+        return list(entries.items())
 
     def allowed(
-        self, item_ids: Sequence[str], attributes: Mapping[str, str], categories: Iterable[str]
+        self,
+        item_ids: Sequence[str],
+        attributes: Mapping[str, str],
+        categories: Iterable[str],
+        selected: Flags | None = None,
     ) -> list[bool]:
         """Returns whether a user with these attributes may be shown each item."""
         offsets = offsets_of(list(map(self.__getitem__, item_ids)))
-        permits = Permits.build(offsets, self.conditions, [attributes], categories)
+        permits = Permits.build(
+            offsets, self.conditions, [attributes], categories, selected=selected
+        )
         allowed: list[bool] = permits.allowed_items().tolist()
         return allowed
 
@@ -134,4 +151,6 @@ class LiveCatalogue:
 
 def offsets_of(entries: Sequence[Entry]) -> Ints:
     """Returns the rows of `Permits.offsets`."""
-    return np.array([(each.rule, each.category_set) for each in entries], np.int32).reshape(-1, 2)
+    return np.array(
+        [(each.rule, each.category_set, each.row) for each in entries], np.int32
+    ).reshape(-1, 3)

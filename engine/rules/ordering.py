@@ -1,12 +1,13 @@
 """The order of a list: by score, less a discount for likeness, with places kept for new items."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from engine.arrays import (
-    FlagMatrix,
+    DoubleVector,
+    FlagCube,
     Flags,
     FlagVector,
     FloatMatrix,
@@ -40,6 +41,7 @@ class _Scratch(NamedTuple):
     values: FloatVector  # the log of its score, less its discount so far
     compared: LongVector  # with how many of the items above it
     directions: FloatMatrix
+    owed: DoubleVector  # places, for each share
 
 
 def arrange(
@@ -48,11 +50,15 @@ def arrange(
     item_vectors: Floats,
     centre: Floats,
     policy: Policy,
+    reserved: Sequence[tuple[float, Flags]],
     is_new: Flags,
     seeds: Ints,
     k: int,
 ) -> Arrangement:
-    """Orders by maximal marginal relevance, and keeps a share of the places for new items."""
+    """Orders by maximal marginal relevance, and keeps a share of the places for new items.
+
+    `reserved` has further shares, each with the candidates that may take its places.
+    """
     users, count = candidates.shape
     arranged = Arrangement(
         np.zeros((users, k), np.int64), np.zeros((users, k), np.float32), np.zeros(users, np.int64)
@@ -61,10 +67,13 @@ def arrange(
         np.empty(count, np.float32),
         np.empty(count, np.int64),
         np.empty((count, len(centre)), np.float32),
+        np.empty(1 + len(reserved)),
     )
-    discount, share = _FULL_DISCOUNT * policy.diversity, float(policy.exploration)
+    shares = np.array([*(share for share, _ in reserved), policy.exploration], float)
+    members = np.array([*(flags for _, flags in reserved), is_new])
+    discount = _FULL_DISCOUNT * policy.diversity
     _arrange(
-        candidates, logs, item_vectors, centre, discount, is_new, share, seeds, scratch, arranged
+        candidates, logs, item_vectors, centre, discount, members, shares, seeds, scratch, arranged
     )
     return arranged
 
@@ -97,12 +106,37 @@ def _best(values: FloatVector) -> int:
 
 
 @compiled
-def _best_new(values: FloatVector, is_new: FlagVector) -> int:
+def _best_member(values: FloatVector, is_member: FlagVector) -> int:
     best, top = -1, np.float32(-np.inf)
     for column in range(len(values)):
-        if is_new[column] and values[column] > top:
+        if is_member[column] and values[column] > top:
             best, top = column, values[column]
     return best
+
+
+@compiled
+def _settled(
+    best: int,
+    place: int,
+    values: FloatVector,
+    members: FlagCube,
+    user: int,
+    shares: DoubleVector,
+    owed: DoubleVector,
+) -> int:
+    """Returns who takes a place: the best candidate, or the best of a share that is owed one.
+
+    The last share is that of the new items, which never take the first place.
+    """
+    chosen = -1
+    for share in range(len(shares)):
+        owed[share] += shares[share]
+        if chosen < 0 and owed[share] >= 1 and (place or share < len(shares) - 1):
+            chosen = _best_member(values, members[share, user])
+    chosen = best if chosen < 0 else chosen
+    for share in range(len(shares)):
+        owed[share] -= members[share, user, chosen]
+    return chosen
 
 
 @loop
@@ -112,15 +146,15 @@ def _arrange(
     item_vectors: FloatMatrix,
     centre: FloatVector,
     discount: float,
-    is_new: FlagMatrix,
-    exploration: float,
+    members: FlagCube,
+    shares: DoubleVector,
     seeds: LongVector,
     scratch: _Scratch,
     arranged: Arrangement,
 ) -> None:
     """A discount only grows, so a candidate is compared with the items above it only when it
     would otherwise be next."""
-    values, compared, directions = scratch
+    values, compared, directions, owed = scratch
     for user in range(len(candidates)):
         own, order = candidates[user], arranged.columns[user]
         for column in range(len(own)):
@@ -128,7 +162,8 @@ def _arrange(
             compared[column] = 0
             if discount:
                 direction_of(item_vectors[own[column]], centre, directions[column])
-        owed = (seeds[user] & 0xFFFF) / 0x10000  # places, to new items
+        owed[:] = 0.5  # so that a share is rounded to the nearest number of places
+        owed[len(owed) - 1] = (seeds[user] & 0xFFFF) / 0x10000
         for place in range(len(order)):
             best = _best(values)
             while best >= 0 and discount and compared[best] < place:
@@ -141,11 +176,8 @@ def _arrange(
                     best = _best(values)
             if best < 0:
                 break
-            arranged.logs[user, place], owed = values[best], owed + exploration
-            new = _best_new(values, is_new[user]) if place and owed >= 1 else -1
-            if new >= 0:
-                best = new  # with the score of the item that it goes before
-            owed -= is_new[user, best]
+            arranged.logs[user, place] = values[best]  # which an item that goes before it takes
+            best = _settled(best, place, values, members, user, shares, owed)
             order[place], values[best], arranged.lengths[user] = best, -np.inf, place + 1
 
 

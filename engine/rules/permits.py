@@ -12,22 +12,27 @@ from engine.history.states import BARRED, BOUGHT, State, item_of
 from engine.loops import compiled, loop
 from engine.rules.conditions import NO_CODE, OPEN, Conditions
 
-RULE, CATEGORIES = range(2)
+RULE, CATEGORIES, ROW = range(3)
 _NOTHING: Ints = np.empty(0, np.int32)
-_ALL_BOUGHT_AGAIN: Flags = np.ones(1, np.bool_)
+ALL_BOUGHT_AGAIN: Flags = np.ones(1, np.bool_)
+_NO_FILTER: Flags = np.empty(0, np.bool_)
 
 
 class Permits(NamedTuple):
     """What the catalogue and a request allow each of some users."""
 
-    offsets: IntMatrix  # [items, 2]: of each item's rule and categories in the conditions
+    offsets: IntMatrix  # [items, 3]: each item's rule and categories in the conditions, and its row
     conditions: IntVector
     traits: IntMatrix  # [users, most traits]
     categories: IntVector  # of which an item needs one, if there are any
     excluded: IntVector
-    resting: IntMatrix  # [users, most resting items], padded with UNKNOWN
+    barred: IntMatrix  # [users, most items]: each user's resting and excluded ones, padded
     exclude_seen: bool
     bought_again: FlagVector  # by item; the first also stands for any past its end
+    selected: FlagVector  # by the catalogue's rows; empty if there is no filter
+    # Whether sources beyond the user's own past may offer seen items, and any the current one.
+    repeats_from_every_source: bool = True
+    repeats_current_item: bool = True
 
     @classmethod
     def build(
@@ -38,8 +43,9 @@ class Permits(NamedTuple):
         categories: Iterable[str] = (),
         excluded: Ints = _NOTHING,
         exclude_seen: bool = False,
-        resting: Sequence[Ints] = (),
-        bought_again: Flags = _ALL_BOUGHT_AGAIN,
+        barred: Sequence[Ints] = (),
+        bought_again: Flags = ALL_BOUGHT_AGAIN,
+        selected: Flags | None = None,
     ) -> Permits:
         own = list(map(conditions.traits, profiles)) if conditions.has_restrictions else []
         most = max(map(len, own), default=0)
@@ -47,21 +53,29 @@ class Permits(NamedTuple):
         if most:
             traits[:] = [codes + [NO_CODE] * (most - len(codes)) for codes in own]
         wanted = np.array(conditions.category_codes(categories), np.int32)
-        padded = np.full((len(profiles), max(map(len, resting), default=0)), UNKNOWN, np.int32)
-        for user, items in enumerate(resting):
+        padded = np.full((len(profiles), max(map(len, barred), default=0)), UNKNOWN, np.int32)
+        for user, items in enumerate(barred):
             padded[user, : len(items)] = items
         return cls(
-            offsets, conditions.array, traits, wanted, excluded, padded, exclude_seen, bought_again
+            offsets,
+            conditions.array,
+            traits,
+            wanted,
+            excluded,
+            padded,
+            exclude_seen,
+            bought_again,
+            _NO_FILTER if selected is None else selected,
         )
 
     @classmethod
     def without_rules(cls, items: int, exclude_seen: bool) -> Permits:
         """Returns permits for one user."""
-        offsets = np.zeros((items, 2), np.int32)
+        offsets = np.zeros((items, 3), np.int32)
         return cls.build(offsets, Conditions(), [{}], exclude_seen=exclude_seen)
 
     def of(self, users: Ints | slice) -> Permits:
-        return self._replace(traits=self.traits[users], resting=self.resting[users])
+        return self._replace(traits=self.traits[users], barred=self.barred[users])
 
     def allowed_items(self) -> Flags:
         """Returns whether the first user may be shown each item, whatever their history."""
@@ -90,6 +104,10 @@ def _set_has_any(conditions: IntVector, offset: int, codes: IntVector) -> bool:
 
 @compiled
 def is_allowed(permits: Permits, user: int, item: int) -> bool:
+    if len(permits.selected):
+        row = permits.offsets[item, ROW]
+        if row >= len(permits.selected) or not permits.selected[row]:
+            return False
     conditions, rule = permits.conditions, permits.offsets[item, RULE]
     if rule != OPEN:
         clause = rule + 1
@@ -100,7 +118,7 @@ def is_allowed(permits: Permits, user: int, item: int) -> bool:
     wanted = permits.categories
     if len(wanted) and not _set_has_any(conditions, permits.offsets[item, CATEGORIES], wanted):
         return False
-    if permits.resting.shape[1] and holds(permits.resting[user], item):
+    if permits.barred.shape[1] and holds(permits.barred[user], item):
         return False
     return not holds(permits.excluded, item)
 

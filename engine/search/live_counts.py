@@ -77,6 +77,14 @@ class LiveCounts(NamedTuple):
         )
 
 
+def faded_users(live: LiveCounts, item: int) -> dict[str, float]:
+    scales = {"5 minutes": MINUTES, "40 minutes": HOUR, "6 hours": DAY}
+    if item == UNKNOWN or not live.counts[item, DAY]:
+        return dict.fromkeys(scales, 0.0)
+    logs = live.counts[item] - live.clock[0] / np.array(HALF_LIVES_MS)
+    return {name: round(float(np.exp2(logs[column])), 1) for name, column in scales.items()}
+
+
 @loop
 def count(live: LiveCounts, users: LongVector, items: IntVector, times: LongVector) -> None:
     """Adds some interactions. A user is any number, and events without a time are left out."""

@@ -16,16 +16,17 @@ from engine.search.live_counts import LiveCounts
 from engine.search.mixture import OWN_PAST, Mixture, Source, Turns
 from engine.search.related import ExactScan, NeighbourLists, SameCategory, SimHash
 from engine.search.retrieval import Retrieval, TopItems
+from engine.search.selection import best_allowed
 from engine.search.sources import Sources
 from engine.search.tables import SearchTables
 from engine.vocabulary import Names
 
 
-class Repeats(NamedTuple):
-    """Which of the user's own items may be candidates, where the permits allow them."""
+class Subset(NamedTuple):
+    """The few items that pass a filter. Scoring them all is exact, and faster than any search."""
 
-    from_every_source: bool  # otherwise only the sources of the user's own past offer them
-    current_item: bool
+    items: Ints
+    vectors: Floats
 
 
 class Found(NamedTuple):
@@ -45,33 +46,51 @@ class Search:
         names: Names,
         layout: Layout,
         turns: Turns,
-        repeats: Repeats,
         live_counts: LiveCounts | None,
         top_items: TopItems | None = None,
     ) -> None:
         self.retrieval = Retrieval(tables.item_vectors, index, top_items)
-        self.sources, self._repeats = Sources(tables, live_counts), repeats
+        self.sources = Sources(tables, live_counts)
         self._mixture = Mixture(turns, len(tables.content))
         self._in_order = Mixture([], len(tables.content))
         self._relate, self._gsu = _relate(tables, config.gsu, names), config.gsu
         self._token_types = len(layout.token_types)
 
     def propose(
-        self, source: Source, states: States, vectors: Floats, permits: Permits, count: int
+        self,
+        source: Source,
+        states: States,
+        vectors: Floats,
+        permits: Permits,
+        count: int,
+        among: Subset | None = None,
     ) -> Ints:
         """Returns [users, count] from one source, best first and padded."""
-        if source == "current item" and not self._repeats.current_item:
+        if source == "current item" and not permits.repeats_current_item:
             return np.zeros((states.users, count), np.int32)
-        if source not in OWN_PAST and not self._repeats.from_every_source:
+        if source not in OWN_PAST and not permits.repeats_from_every_source:
             permits = permits._replace(exclude_seen=True)
+        if source == "encoder" and among:
+            return best_allowed(
+                states, permits, among.items[None], vectors @ among.vectors.T, count
+            )
         if source == "encoder":
             return self.retrieval.candidates(states, vectors, permits, count)
         return self.sources.propose(source, states, permits, count)
 
-    def candidates(self, states: States, vectors: Floats, permits: Permits, count: int) -> Ints:
+    def candidates(
+        self,
+        states: States,
+        vectors: Floats,
+        permits: Permits,
+        count: int,
+        among: Subset | None = None,
+    ) -> Ints:
         """Returns [users, count] from all the sources, padded where too few items are left."""
         asked: list[tuple[Source, int]] = [*self._mixture.depths.items(), ("encoder", count)]
-        proposals = [self.propose(name, states, vectors, permits, depth) for name, depth in asked]
+        proposals = [
+            self.propose(name, states, vectors, permits, depth, among) for name, depth in asked
+        ]
         return self._mixture.mix(proposals, count)
 
     def joined(self, parts: Sequence[Ints], count: int) -> Ints:

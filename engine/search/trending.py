@@ -1,7 +1,8 @@
 """What recent users attend to, overall and by their profiles."""
 
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -23,6 +24,7 @@ class Ranking:
     """Items with their shares of some attention, the largest first."""
 
     def __init__(self, item_ids: Sequence[str], attention: Floats) -> None:
+        """The ids are sorted."""
         self._item_ids, self._shares = item_ids, (attention / attention.sum()).round(6)
         self._order = np.argsort(-self._shares, kind="stable")
 
@@ -33,6 +35,15 @@ class Ranking:
             item_ids = map(self._item_ids.__getitem__, part.tolist())
             yield from zip(item_ids, self._shares[part].tolist(), strict=True)
             start, end = end, 2 * end
+
+    def shares(self, item_ids: Iterable[str]) -> dict[str, float]:
+        """Returns the share of each of these items that has one."""
+        places = {item_id: bisect_left(self._item_ids, item_id) for item_id in item_ids}
+        return {
+            item_id: float(self._shares[place])
+            for item_id, place in places.items()
+            if place < len(self._item_ids) and self._item_ids[place] == item_id
+        }
 
 
 class Trending:
@@ -48,7 +59,7 @@ class Trending:
         timestamps: Ints,
         profiles: Callable[[list[str]], list[User]] = lambda user_ids: [],
     ) -> None:
-        """Takes the latest clicks, plays and favourites. A user counts once for an item."""
+        """Takes the latest positive events. A user counts once for an item."""
         self.events = len(item_ids)
         (user_numbers, users), (item_numbers, items) = _numbered(user_ids), _numbered(item_ids)
         ages = timestamps.max(initial=0) - timestamps
@@ -59,12 +70,12 @@ class Trending:
         self._weights = _weights(self._users, ages[latest])
         self._item_ids = list(item_numbers)
         self._attention = np.bincount(self._items, self._weights).astype(float)
-        self._overall = Ranking(self._item_ids, self._attention)
+        self.overall = Ranking(self._item_ids, self._attention)
         self._users_with = _users_by_attribute(profiles(list(user_numbers)), user_numbers)
         self._rankings = lru_cache(256)(self._rank_for)
 
     def __iter__(self) -> Iterator[tuple[str, float]]:
-        return iter(self._overall)
+        return iter(self.overall)
 
     def for_profile(self, attributes: Mapping[str, str]) -> Ranking | None:
         """None where too few recent users share any of the attributes."""

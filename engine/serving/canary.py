@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from hashlib import blake2b
 
 from engine.serving.model import ServedModel
-
-TRENDING = "trending"
+from schemas.recommendation import TRENDING
 
 
 @dataclass(frozen=True)

@@ -1,3 +1,4 @@
+import math
 import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -13,15 +14,18 @@ from engine.history.states import States
 from engine.history.token_coding import TokenCoding
 from engine.history.tokens import latest_tokens
 from engine.rules.catalogue import LiveCatalogue
-from engine.rules.policy import Blend, Policy
+from engine.rules.list_rules import ListRules
+from engine.rules.permits import Permits
+from engine.rules.policy import Ask, Blend, Policy
 from engine.rules.repulsion import repulsion
 from engine.runtime.backend import Ranked, RankInputs
 from engine.runtime.bundle import Bundle
 from engine.runtime.choice import CPU, BackendChoice, open_backend
 from engine.search import live_counts
-from engine.search.search import Found, Repeats, Search
+from engine.search.search import Found, Search
 from engine.serving.columns import Columns
 from engine.serving.model_items import ModelItems
+from engine.serving.model_rules import ModelRules
 from engine.serving.wire import Heads
 
 _PADDING = 16  # tokens by which users who are encoded together may differ
@@ -33,6 +37,9 @@ class Users(NamedTuple):
 
     states: States
     vectors: Floats
+
+    def of(self, users: Ints | slice) -> Users:
+        return Users(self.states.of(users), self.vectors[users])
 
 
 class ServedModel:
@@ -46,14 +53,14 @@ class ServedModel:
         policy: Policy = _NO_POLICY,
         choice: BackendChoice = CPU,
     ) -> None:
-        """Of the policy it takes what may be repeated."""
+        """The policy is for the callers that give none."""
         self.version, self.vocabulary = version, bundle.vocabulary
         self.config, self.facts = config, facts = bundle.manifest.config, bundle.manifest.facts
-        by_rule = policy.exclude_seen
-        self.exclude_seen = facts.exclude_seen if by_rule is None else by_rule
         self.layout = layout = bundle.manifest.layout
         self._columns, self.heads = Columns(layout), Heads(layout.tasks, facts.tasks)
-        self.items = ModelItems(bundle, bool(by_rule))
+        self.items, self._policy, self._applied = ModelItems(bundle), policy, 0
+        self.rules = ModelRules(self.items, bundle.tables.bought_again, facts.exclude_seen)
+        self.exclude_seen = self.rules.keeps_seen_out(policy.exclude_seen)
         self.backend, self.passed_over = open_backend(choice, bundle, self.items.tables)
         self.coding = TokenCoding(layout, self.items.durations_ms)
         situations = Situations(layout.situations, self.vocabulary.names.situations)
@@ -67,9 +74,6 @@ class ServedModel:
             self.vocabulary.names,
             layout,
             facts.sources,
-            Repeats(
-                from_every_source=not self.exclude_seen, current_item=not policy.exclude_current
-            ),
             self.live_counts,
             self.backend.top_items,
         )
@@ -82,6 +86,16 @@ class ServedModel:
             items = self.items.numbers.assign(item_ids)
             live_counts.count(self.live_counts, users, items, timestamps)
 
+    def live_users(self, item_id: str) -> dict[str, float] | None:
+        """Returns the item's faded count of users, by the count's half-life."""
+        if not self.live_counts:
+            return None
+        return live_counts.faded_users(self.live_counts, self.items.numbers.find([item_id])[0])
+
+    def trained_interactions(self, item_id: str) -> int:
+        (item,) = self.vocabulary.items([item_id])
+        return round(math.expm1(self.items.search_tables.support[item])) if item else 0
+
     def unexplored(self, items: Ints) -> Flags:
         """Returns whether each item is on offer, and nobody is known to have taken it."""
         is_new: Flags = self.items.is_new[items]
@@ -90,8 +104,17 @@ class ServedModel:
         return is_new
 
     def apply_catalogue(self, catalogue: LiveCatalogue) -> None:
-        if self.items.apply_changes(catalogue):
+        latest = catalogue.changes
+        changes, self._applied = catalogue.changed_since(self._applied), latest
+        items = self.items.numbers.assign([item_id for item_id, _ in changes])
+        entries = [entry for _, entry in changes]
+        self.rules.apply(catalogue, items, entries)
+        if self.items.apply(catalogue, items, entries):
             self.backend.refresh_items(self.items.trained)
+
+    def permits(self, histories: Sequence[History], ask: Ask) -> Permits:
+        """Returns what these users may be shown, for a caller that drives the search itself."""
+        return self.rules.scope(histories, ListRules(ask, self._policy), {}).permits
 
     def users(self, histories: Sequence[History]) -> Users:
         """Encodes some distinct users. The result holds until the next call."""

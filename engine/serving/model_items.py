@@ -1,4 +1,4 @@
-"""The live catalogue in one model's numbering."""
+"""What one model knows of each item, including those that came after its training."""
 
 import zlib
 from collections.abc import Sequence
@@ -8,13 +8,11 @@ import numpy as np
 
 from engine.arrays import Array, Flags, Floats, Ints
 from engine.features import UNKNOWN
-from engine.history.history import History
 from engine.history.item_numbers import ItemNumbers
 from engine.history.states import States
-from engine.rules.catalogue import Change, Entry, LiveCatalogue, offsets_of
+from engine.rules.catalogue import Change, LiveCatalogue
+from engine.rules.entry import Entry
 from engine.rules.permits import Permits
-from engine.rules.policy import Ask
-from engine.rules.resting import Resting
 from engine.runtime.bundle import Bundle
 from engine.runtime.tables import RankTables, content_profiles
 from engine.search import text
@@ -33,11 +31,10 @@ class ModelItems:
     """The ranker's tables have a row for each item of the vocabulary. Then comes one for any item
     that is known only from events, and one for each of the latest new items on offer."""
 
-    def __init__(self, bundle: Bundle, exclude_seen: bool) -> None:
+    def __init__(self, bundle: Bundle) -> None:
         tables, vocabulary = bundle.tables, bundle.vocabulary
-        self._vocabulary, self._exclude_seen = vocabulary, exclude_seen
+        self._vocabulary = vocabulary
         self._profiles = tables.label_profiles, tables.text_profiles
-        self._bought_again = tables.bought_again
         self._texts = NewTexts(bundle.text_encoder) if bundle.text_encoder else None
         self.numbers, self.trained = ItemNumbers(vocabulary), len(vocabulary)
         capacity, trained = self.numbers.capacity, np.arange(self.trained, dtype=np.int32)
@@ -54,8 +51,8 @@ class ModelItems:
         self.input_items = _with_zeros(trained * (tables.search.support > 0), capacity)
         self.durations_ms = _with_zeros(tables.durations_ms, capacity)
         self.is_new = np.zeros(capacity, np.bool_)
-        self._offsets = np.zeros((capacity, 2), np.int32)
-        self._catalogue, self._applied = LiveCatalogue(), 0
+        self._catalogue = LiveCatalogue()
+        self.revision = 0  # of the new items' rows
         self._untrained_on_offer: dict[int, None] = {}  # the latest last
         self._with_rows = _NOTHING
         self._describe_new()
@@ -73,38 +70,16 @@ class ModelItems:
             ]
             self._texts.prepare(untrained[-NEW_ITEMS:])
 
-    def apply_changes(self, catalogue: LiveCatalogue) -> bool:
+    def apply(self, catalogue: LiveCatalogue, items: Ints, entries: Sequence[Entry]) -> bool:
         """Returns whether the rows of new items changed."""
-        self._catalogue, latest = catalogue, catalogue.changes
-        changes, self._applied = catalogue.changed_since(self._applied), latest
-        items = self.numbers.assign([item_id for item_id, _ in changes])
-        self._offsets[items] = offsets_of([entry for _, entry in changes])
+        self._catalogue = catalogue
         untrained = np.flatnonzero((self.input_items[items] == UNKNOWN) & (items != UNKNOWN))
         for place, item in zip(untrained.tolist(), items[untrained].tolist(), strict=True):
-            self._note_untrained(item, changes[place][1])
+            self._note_untrained(item, entries[place])
         if len(untrained):
             self._encode_texts(items[untrained])
             self._describe_new()
         return len(untrained) > 0
-
-    def permits(
-        self, histories: Sequence[History], ask: Ask, resting: Resting | None = None
-    ) -> Permits:
-        own = [resting.get(history.user_id) for history in histories] if resting else []
-        return Permits.build(
-            self._offsets,
-            self._catalogue.conditions,
-            [history.attributes for history in histories],
-            ask.categories,
-            self.numbers.find(list(ask.excluded)) if ask.excluded else _NOTHING,
-            self._exclude_seen,
-            [self.numbers.find(item_ids) if item_ids else _NOTHING for item_ids in own],
-            self._bought_again,
-        )
-
-    def is_bought_again(self, item_id: str) -> bool:
-        (item,) = self._vocabulary.items([item_id])
-        return bool(self._bought_again[item if item < len(self._bought_again) else UNKNOWN])
 
     @property
     def has_new_items(self) -> bool:
@@ -174,7 +149,7 @@ class ModelItems:
         described = np.hsplit(profiles, ends[:-1])
         for table, rows in zip(self.tables, described, strict=True):
             table[self.trained : self.trained + len(rows)] = rows
-        self.new_items, self._with_rows = latest, rowless
+        self.new_items, self._with_rows, self.revision = latest, rowless, self.revision + 1
         self._new_vectors = self.tables.item_vectors[self.row_of[latest]]
         self._new_texts = search.text_vectors[latest].astype(np.float32)
         hashes = [zlib.crc32(item_id.encode()) >> 1 for item_id in self.numbers.item_ids[latest]]

@@ -6,17 +6,17 @@ from engine import features as f
 from engine.arrays import Array, Ints
 from engine.history.states import REJECTED, States
 from engine.history.tokens import bar_latest, copied, gap_in
-from engine.rules.permits import Permits
 from engine.rules.policy import Blend
 from engine.serving.candidates import candidates
 from engine.serving.model import ServedModel, Users
+from engine.serving.model_rules import Scope
 from schemas.recommendation import ScoredItem
 
 _HABIT_TOKENS = 32
 
 
 def queues(
-    model: ServedModel, real: Users, permits: Permits, seeds: Ints, blend: Blend, length: int
+    model: ServedModel, real: Users, scope: Scope, seeds: Ints, blend: Blend, length: int
 ) -> list[list[ScoredItem]]:
     """Works on copies of the users' states."""
     states = copied(real.states, length, len(model.vocabulary))
@@ -25,7 +25,7 @@ def queues(
     for step in range(length):
         users = model.encode(states) if step else users
         bar_latest(states)  # so that nothing comes twice
-        offered = candidates(model, users, permits, seeds, model.config.retrieval.candidates, 0)
+        offered = candidates(model, users, scope, seeds, model.config.retrieval.candidates, 0)
         found = model.search.describe(states, offered)
         scores = model.rank(users, found).scores
         logs = np.where(offered, model.blended(states, offered, scores, blend), -np.inf)

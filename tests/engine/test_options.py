@@ -133,7 +133,7 @@ def test_it_learns_compiles_and_is_served_as_a_fresh_pass(trained, tmp_path, opt
 
     # The encoder alone ranks the current item's artist high, which chance would for 1 in 30.
     users = recommender.model.users(histories)
-    permits = recommender.model.items.permits(histories, Ask(5))
+    permits = recommender.model.permits(histories, Ask(5))
     best = recommender.model.search.retrieval.candidates(*users, permits, 5)
     artists = np.array([[each[:-1] for each in own] for own in bundle.vocabulary.item_ids[best]])
     assert (artists == np.array([[each.current_item[:-1]] for each in histories])).mean() > 0.15
