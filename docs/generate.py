@@ -12,6 +12,7 @@ from stream_app.cli.main import app
 from stream_app.settings import Settings
 from stream_app.settings.event_types import DeclaredType
 from stream_app.settings.mapping import MappingSettings
+from stream_app.settings.surfaces import BoostSettings, ListSettings, SurfaceSettings
 
 FOLDER = Path(__file__).parent
 MARK = "<!-- The rest is written by `make docs`. -->\n"
@@ -31,15 +32,28 @@ def _shown(value: object) -> str:
     return "" if value is None or value in ([], {}, "") else f"`{value}`"
 
 
+_TABLES = {
+    "types.NAME": DeclaredType,
+    "surfaces.NAME": SurfaceSettings,
+    "[boosts]": BoostSettings,
+    "mapping": MappingSettings,
+}
+_LISTED_AS_TABLES = ("types", "surfaces", "boosts")
+
+
 def _settings(section: type[BaseModel], title: str) -> Iterator[str]:
-    tables = {"types.NAME": DeclaredType, "mapping": MappingSettings} if section is Settings else {}
+    tables = dict(_TABLES) if section is Settings else {}
     yield from (f"\n## {title}\n", _row("setting", "default", "meaning"), "|---|---|---|")
     for name, field in section.model_fields.items():
+        name = field.alias or name
+        if section is SurfaceSettings and name in ListSettings.model_fields:
+            continue
         if isinstance(field.default, BaseModel):
             tables[name] = type(field.default)
-        elif name not in (*tables, "types" if section is Settings else "") and name.removesuffix(
-            "_file"
-        ) not in section.model_fields.keys() - {name}:
+        elif name not in (
+            *tables,
+            *(_LISTED_AS_TABLES if section is Settings else ()),
+        ) and name.removesuffix("_file") not in section.model_fields.keys() - {name}:
             yield _row(f"`{name}`", _shown(field.default), field.description or "")
     prefix = "mapping." if section is MappingSettings else ""
     for name, table in tables.items():

@@ -41,11 +41,14 @@ def needs(settings: Settings) -> list[Need]:
             ["Read", "DescribeConfigs", *create],
             f"{resent}, and for user forget if compacted",
         ),
-        Need(
-            "topic",
-            topics.recommendations,
-            ["Write", *read_back, "DescribeConfigs", *create],
-            "" if read_back else "Read for tail",
+        *(
+            Need(
+                "topic",
+                name,
+                ["Write", *read_back, "DescribeConfigs", *create],
+                "" if read_back else "Read for tail",
+            )
+            for name in topics.lists
         ),
         Need("topic", topics.dead_letters, ["Write", *create], "Read for dead-letters"),
         *(

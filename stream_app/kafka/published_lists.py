@@ -8,7 +8,6 @@ import msgspec
 from aiokafka import ConsumerRecord
 
 from stream_app.kafka.reading import stored_records
-from stream_app.kafka.topics import Topics
 from stream_app.settings import Settings
 
 
@@ -28,7 +27,7 @@ _DECODER = msgspec.json.Decoder(_List)
 
 
 async def users_offered(
-    settings: Settings, is_wanted: Callable[[str], bool], lists: int
+    settings: Settings, topic: str, is_wanted: Callable[[str], bool], lists: int
 ) -> list[str]:
     """Looks through so many of the latest lists, and returns the latest user first."""
     found: dict[tuple[int, bytes], tuple[int, str]] = {}  # by partition and key
@@ -43,7 +42,6 @@ async def users_offered(
             if any(is_wanted(each.item_id) for each in own.items + own.queue):
                 found[place] = record.timestamp, own.user_id
 
-    topic = Topics.of(settings).recommendations
     async with aclosing(stored_records(settings, topic, lists)) as pages:
         async for records in pages:
             await asyncio.to_thread(note, records)

@@ -39,8 +39,8 @@ def dead_letter_record(refused: Refused, cause: Exception) -> Record:
 
 def shorten_list(value: bytes, share: float) -> bytes:
     """Drops items from the ends of the list and the queue, but never the first."""
-    message = msgspec.json.decode(value, type=Recommendation)
-    for items in (message.items, message.queue or []):
+    message = msgspec.json.decode(value)  # untyped, which keeps the declared types' scores
+    for items in (message["items"], message.get("queue", [])):
         del items[max(1, int(share * len(items))) :]
     return _encode(message)
 

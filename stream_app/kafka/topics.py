@@ -8,6 +8,7 @@ from aiokafka import AIOKafkaClient, errors
 from aiokafka.admin import NewTopic
 
 from schemas.errors import StreamrecError
+from schemas.recommendation import DEFAULT_SURFACE
 from stream_app.kafka.clients import open_admin, open_client
 from stream_app.kafka.metadata import Topic, describe, topic_config
 from stream_app.process.failures import KafkaOutageError
@@ -25,6 +26,7 @@ class Topics:
     users: str
     recommendations: str
     dead_letters: str
+    surfaces: tuple[str, ...]  # that are published, the default one first
 
     @classmethod
     def of(cls, settings: Settings) -> Topics:
@@ -35,6 +37,7 @@ class Topics:
             settings.users_topic or f"{namespace}.users",
             settings.recommendations_topic or f"{namespace}.recommendations",
             settings.dead_letters_topic or f"{namespace}.dead-letters",
+            tuple(settings.published_surfaces),
         )
         for name in topics.all:
             if topics.all.count(name) > 1:
@@ -43,12 +46,20 @@ class Topics:
 
     @property
     def all(self) -> list[str]:
-        return [*self.events, self.items, self.users, self.recommendations, self.dead_letters]
+        return [*self.events, self.items, self.users, *self.lists, self.dead_letters]
+
+    @property
+    def lists(self) -> list[str]:
+        return list(map(self.of_surface, self.surfaces))
+
+    def of_surface(self, surface: str) -> str:
+        suffix = "" if surface == DEFAULT_SURFACE else f".{surface}"
+        return self.recommendations + suffix
 
     @property
     def keyed_by_user(self) -> dict[str, bool]:
         """Those that an erasure reaches, and whether each holds lists or else profiles."""
-        return {self.recommendations: True, self.users: False}
+        return dict.fromkeys(self.lists, True) | {self.users: False}
 
 
 def worker_group(settings: Settings) -> str:
@@ -84,8 +95,8 @@ async def require_topics(settings: Settings, needed: Collection[str]) -> dict[st
 
 
 async def _create(settings: Settings, names: list[str]) -> None:
-    lists = Topics.of(settings).recommendations
-    new = [_new_topic(name, settings.partitions, compacted=name == lists) for name in names]
+    lists = Topics.of(settings).lists
+    new = [_new_topic(name, settings.partitions, compacted=name in lists) for name in names]
     async with open_admin(settings) as admin:
         # The client raises nothing when the broker refuses.
         refusals = (await admin.create_topics(new)).topic_errors

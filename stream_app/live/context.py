@@ -9,6 +9,7 @@ from stream_app.live.health import Health
 from stream_app.live.histories import HistoryCache
 from stream_app.live.quality import LiveQuality
 from stream_app.live.recommenders import MEGABYTE, policy_of
+from stream_app.live.requests import Surfaces
 from stream_app.live.trending import BackgroundTrending
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
@@ -29,6 +30,7 @@ class Context:
         self.name = process_name()
         self.trending = BackgroundTrending(stores)
         self.recommender = Recommender(policy_of(settings), self.trending, stores.events.present_ms)
+        self.surfaces = Surfaces(settings)
         self.catalogue_revision = 0  # the last that the recommender has been given
         self.histories = HistoryCache(stores.events, int(settings.history_cache_mb * MEGABYTE))
         self.quality, self.activity = LiveQuality(), Activity()

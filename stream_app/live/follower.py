@@ -5,14 +5,18 @@ from contextlib import suppress
 from typing import Literal
 
 import sqlalchemy as sa
+import structlog
 
 from engine.rules.catalogue import Change
+from engine.rules.filters import FilterError
 from stream_app.live.context import Context
 from stream_app.live.plan_follower import PlanFollower
 from stream_app.live.recommenders import apply_catalogue_changes
 from stream_app.live.timers import Timers
 from stream_app.live.trending import REFRESH_SECONDS
 from stream_app.store.plan import Plan
+
+log = structlog.get_logger(__name__)
 
 _COUNTED_AT_ONCE = 3000
 
@@ -24,6 +28,7 @@ class Follower:
         self._reporting = asyncio.Lock()  # so that no report overwrites a later one
         self._erasures = 0  # the last that the caches have followed
         self._counted = 0  # the last arrival that the live counts have been given
+        self._filter_mistakes: set[str] = set()
 
     def timers(self) -> Timers:
         return {
@@ -58,8 +63,21 @@ class Follower:
 
         latest = await asyncio.to_thread(apply_catalogue_changes, self._stores, applied, apply)
         if latest != applied:
+            await asyncio.to_thread(self._prepare_surfaces)
             context.catalogue_revision = latest
             await self.report()
+
+    def _prepare_surfaces(self) -> None:
+        recommender, mistakes = self._context.recommender, set()
+        for ask in self._context.surfaces.asks.values():
+            recommender.prepare(ask)
+            try:
+                recommender.check_surface(ask.policy or recommender.policy)
+            except FilterError as error:
+                mistakes.add(str(error))
+        for mistake in mistakes - self._filter_mistakes:
+            log.warning("a surface's lists are empty", cause=mistake)
+        self._filter_mistakes = mistakes
 
     async def apply_erasures(self) -> None:
         context, applied = self._context, self._erasures

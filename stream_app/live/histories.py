@@ -15,13 +15,16 @@ _LOADED_AT_ONCE = 256
 _GROWTH_PAST_LIMIT = 1.1  # after which a history is loaded again, without its oldest events
 
 
-def recommend_each(
-    recommender: Recommender, histories: Sequence[History], ask: Ask
-) -> list[Recommendation]:
-    """Returns a list for each history, though joined ids may have given the same user's twice."""
-    distinct = {history.user_id: history for history in histories}
-    lists = dict(zip(distinct, recommender.recommend(list(distinct.values()), ask), strict=True))
-    return [lists[history.user_id] for history in histories]
+def lists_for(
+    recommender: Recommender, histories: Sequence[History], asks: Sequence[Ask]
+) -> list[list[Recommendation]]:
+    """Returns a list for each request and history. Joined ids may give one history twice."""
+    distinct = list({history.user_id: history for history in histories}.values())
+    place_of = {history.user_id: place for place, history in enumerate(distinct)}
+    return [
+        [lists[place_of[history.user_id]] for history in histories]
+        for lists in recommender.recommend_each(distinct, asks)
+    ]
 
 
 class HistoryCache:

@@ -9,14 +9,15 @@ A worker finishes the job of a process that is killed between these steps.
 
 import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 
 import structlog
 from aiokafka.errors import BrokerResponseError, ProducerFenced
 
-from schemas.recommendation import Recommendation
+from schemas.recommendation import DEFAULT_SURFACE, Recommendation
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.records import Record, list_record, shorten_list, tombstone
 from stream_app.kafka.topics import Topics
@@ -39,17 +40,23 @@ class Lists:
     """Records for some users, each of which reflects at least that user's revision."""
 
     revisions: dict[str, int]
-    records: list[Record] = field(default_factory=list)
+    by_surface: defaultdict[str, list[Record]] = field(default_factory=lambda: defaultdict(list))
+    tombstones: list[Record] = field(default_factory=list)  # for every surface
     strategies: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def records(self) -> list[Record]:
+        return [*chain.from_iterable(self.by_surface.values()), *self.tombstones]
 
     def add(self, recommendations: Collection[Recommendation]) -> None:
         """Leaves out the list of any other user, whom one of these ids has just joined."""
         own = [each for each in recommendations if each.user_id in self.revisions]
-        self.records += map(list_record, own)
+        for each in own:
+            self.by_surface[each.surface or DEFAULT_SURFACE].append(list_record(each))
         self.strategies.update(each.strategy for each in own)
 
     def withdraw(self, user_ids: Iterable[str]) -> None:
-        self.records += map(tombstone, user_ids)
+        self.tombstones += map(tombstone, user_ids)
 
     def postpone(self, user_ids: Iterable[str]) -> None:
         """Leaves these users without a record, and to a later check."""
@@ -65,25 +72,29 @@ class ListPublisher:
         self, settings: Settings, stores: Stores, owner: str, publisher: Publisher, make: MakeLists
     ) -> None:
         self._settings, self._stores, self._publisher = settings, stores, publisher
-        self._make = make
-        self.sender = Sender(owner, Topics.of(settings).recommendations, *publisher.identity)
+        self._make, self._topics = make, Topics.of(settings)
+        # A user's lists for all surfaces go together, so one note in the database covers them.
+        self.sender = Sender(owner, self._topics.recommendations, *publisher.identity)
         self._unchecked: dict[str, int] = {}  # the revision that each user's last record reflects
         self._next_warning = 0.0
 
     async def publish(self, lists: Lists, through: Publisher | None = None) -> None:
         """Publishes lists whose users the database already has as unchecked."""
-        topic = self.sender.topic
-        shortened = await (through or self._publisher).publish(topic, lists.records, shorten_list)
+        for surface, topic in zip(self._topics.surfaces, self._topics.lists, strict=True):
+            records = lists.by_surface[surface] + lists.tombstones
+            if shortened := await (through or self._publisher).publish(
+                topic, records, shorten_list
+            ):
+                self._report_shortened(topic, shortened)
         self._unchecked |= lists.revisions
         for strategy, count in lists.strategies.items():
             metrics.LISTS.labels(strategy).inc(count)
-        if shortened:
-            metrics.SHORTENED.inc(shortened)
-            if time.monotonic() >= self._next_warning:
-                self._next_warning = time.monotonic() + _WARNING_SECONDS
-                log.warning(
-                    "shortened lists to fit max.message.bytes", topic=topic, lists=shortened
-                )
+
+    def _report_shortened(self, topic: str, count: int) -> None:
+        metrics.SHORTENED.inc(count)
+        if time.monotonic() >= self._next_warning:
+            self._next_warning = time.monotonic() + _WARNING_SECONDS
+            log.warning("shortened lists to fit max.message.bytes", topic=topic, lists=count)
 
     async def note_and_publish(self, lists: Lists) -> None:
         await asyncio.to_thread(self._stores.unchecked.note, self.sender, list(lists.revisions))
@@ -110,7 +121,7 @@ class ListPublisher:
     async def adopt_abandoned(self) -> None:
         """Takes over the unchecked users of each producer that is gone, or only seems to be."""
         unchecked, own = self._stores.unchecked, self.sender
-        while adopted := await asyncio.to_thread(unchecked.adopt, own):
+        while adopted := await asyncio.to_thread(unchecked.adopt, own, self._topics.lists):
             successor, user_ids = adopted
             await asyncio.to_thread(unchecked.note, own, user_ids)
             revisions = await asyncio.to_thread(self._stores.events.revisions, user_ids)

@@ -1,18 +1,19 @@
 """Judges each published list by what its user does next."""
 
 import zlib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from engine.history.history import History
-from engine.serving.canary import TRENDING
+from engine.serving.recommender import Recommender
 from schemas.event import Event
 from schemas.event_types import POSITIVE_TYPES
-from schemas.recommendation import Recommendation
+from schemas.recommendation import TRENDING, Recommendation, origin_of
 from stream_app.live import metrics
 from stream_app.store.plan import Plan
 from stream_app.store.quality import USER_GROUPS, Tally
+from stream_app.store.surface_quality import SurfaceEvents
 
 TOP = 10
 _LISTS, _FALLBACKS, _JUDGED, _HITS = range(4)
@@ -67,3 +68,15 @@ class LiveQuality:
             metrics.JUDGED.labels(role).inc(sum(group[_JUDGED] for group in tally.counts))
             metrics.HITS.labels(role).inc(sum(group[_HITS] for group in tally.counts))
         return tallies
+
+
+def events_by_surface(stored: Iterable[Event], recommender: Recommender) -> SurfaceEvents:
+    """Without a list's id, an event counts for the model that serves its user now."""
+    counts: SurfaceEvents = Counter()
+    for event in stored:
+        if event.list_id and (origin := origin_of(event.list_id)):
+            counts[*origin, event.label] += 1
+        elif event.surface:
+            model = recommender.model_of(event.user_id)
+            counts[event.surface, model.version if model else TRENDING, event.label] += 1
+    return counts

@@ -12,6 +12,8 @@ from engine.search.trending_sample import latest_of_many
 from engine.serving.canary import Canary
 from engine.serving.model import ServedModel
 from engine.serving.recommender import Recommender
+from schemas.recommendation import Recommendation
+from stream_app.live.requests import Request, check_request
 from stream_app.live.trending import StoredTrending
 from stream_app.settings import Settings
 from stream_app.store.plan import Plan
@@ -21,20 +23,10 @@ MEGABYTE = 1 << 20
 
 
 def policy_of(settings: Settings) -> Policy:
-    return Policy(
-        settings.weights.blend,
-        settings.exclude_seen,
-        settings.exclude_current,
-        settings.diversity,
-        settings.exploration,
-        settings.max_per_creator,
-        settings.max_per_category,
-        settings.max_ignored,
-    )
-
-
-def usual_ask(settings: Settings) -> Ask:
-    return Ask(settings.list_size, reasons=settings.reasons, queue=settings.queue)
+    """Returns the default surface's."""
+    policy = settings.ask().policy
+    assert policy
+    return policy
 
 
 def backend_choice(settings: Settings) -> BackendChoice:
@@ -99,3 +91,12 @@ class CurrentRecommender:
             use_plan(recommender, plan, partial(load_model, self._settings, stores))
             self._plan = plan
         return recommender
+
+    def check(self, ask: Ask) -> None:
+        check_request(recommender := self(), ask)
+        recommender.check_surface(ask.policy or recommender.policy)
+
+    def answer(self, request: Request) -> Recommendation:
+        self.check(request.ask)
+        (history,) = self._stores.events.histories([request.user_id])
+        return request.answer(self._recommender, history)

@@ -9,9 +9,10 @@ from engine.rules.policy import Ask
 from schemas.recommendation import Recommendation
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics, require_topics
-from stream_app.live.histories import recommend_each
+from stream_app.live.histories import lists_for
 from stream_app.live.list_publisher import LAST_CHECK_ROUNDS, ListPublisher, Lists
 from stream_app.live.recommenders import CurrentRecommender
+from stream_app.live.requests import Surfaces
 from stream_app.settings import Settings
 from stream_app.store.audit import process_name
 from stream_app.store.stores import Stores
@@ -26,25 +27,31 @@ MakePage = Callable[[Sequence[str]], list[Recommendation]]
 def current_lists(
     settings: Settings, stores: Stores, ask: Ask, publish: bool
 ) -> Iterator[MakePage]:
-    """Gives a function that returns some users' lists, and publishes them if it is told to."""
-    current = CurrentRecommender(settings, stores)
+    """Gives a function that returns some users' lists, and publishes them if it is told to.
 
-    def make(user_ids: Sequence[str]) -> list[Recommendation]:
-        return recommend_each(current(), stores.events.histories(user_ids), ask)
+    It then takes the request for the default surface's, and publishes the other surfaces too.
+    """
+    current = CurrentRecommender(settings, stores)
+    asks = [ask, *Surfaces(settings).published[1:]] if publish else [ask]
+    current.check(ask)
+
+    def make(user_ids: Sequence[str]) -> list[list[Recommendation]]:
+        return lists_for(current(), stores.events.histories(user_ids), asks)
 
     if not publish:
-        yield make
+        yield lambda user_ids: make(user_ids)[0]
         return
 
     async def make_again(revisions: Mapping[str, int]) -> Lists:
         lists = Lists(dict(revisions))
-        lists.add(make(list(revisions)))
+        for recommendations in make(list(revisions)):
+            lists.add(recommendations)
         return lists
 
     topics, stack = Topics.of(settings), AsyncExitStack()
     with asyncio.Runner() as runner:
-        runner.run(require_topics(settings, [topics.recommendations]))
-        stores.tombstones.add_topics({topics.recommendations: True})
+        runner.run(require_topics(settings, topics.lists))
+        stores.tombstones.add_topics(dict.fromkeys(topics.lists, True))
         producer = runner.run(stack.enter_async_context(Publisher.open(settings)))
         publisher = ListPublisher(settings, stores, process_name(), producer, make_again)
 
@@ -53,13 +60,14 @@ def current_lists(
             joined = [each for each in revisions if revisions[each] == JOINED]
             links = stores.identities.of(joined)
             revisions |= stores.events.revisions(set(map(links.user_of, joined)))
-            recommendations, lists = make(user_ids), Lists(revisions)
+            by_surface, lists = make(user_ids), Lists(revisions)
             erased = stores.erasures.of([each for each in revisions if not revisions[each]])
-            lists.add({e.user_id: e for e in recommendations if e.user_id not in erased}.values())
+            for own in by_surface:
+                lists.add({e.user_id: e for e in own if e.user_id not in erased}.values())
             lists.withdraw(joined)
             runner.run(publisher.note_and_publish(lists))
             runner.run(publisher.check(LAST_CHECK_ROUNDS))
-            return recommendations
+            return by_surface[0]
 
         try:
             yield make_and_publish

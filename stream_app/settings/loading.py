@@ -32,6 +32,12 @@ def load_settings(
         return Settings(**values)
 
 
+def settings_of(values: dict[str, Any]) -> Settings:
+    """Reads neither a file nor the environment."""
+    with _explained():
+        return Settings(**values)
+
+
 def with_section(settings: Settings, section: str, **flags: Any) -> Settings:
     """With the flags that were given in place of a section's values."""
     with _explained():
@@ -64,7 +70,8 @@ def _explained() -> Iterator[None]:
         first = error.errors()[0]
         name = ".".join(map(str, first["loc"]))
         cause = "there is no such setting" if first["type"] == "extra_forbidden" else first["msg"]
-        raise StreamrecError(f"bad setting {name}: {cause.removeprefix('Value error, ')}") from None
+        parts = filter(None, (name, cause.removeprefix("Value error, ")))
+        raise StreamrecError(f"bad setting {': '.join(parts)}") from None
 
 
 def _read_file(path: Path | None) -> dict[str, Any]:

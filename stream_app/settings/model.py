@@ -1,18 +1,19 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, SecretStr, ValidationInfo, field_validator
+from pydantic import Field, SecretStr, model_validator
 
-from engine.rules.policy import Policy
-from schemas.event_types import EventType, EventTypes
-from schemas.limits import MAX_LIST_ITEMS, MAX_QUEUE_ITEMS
-from stream_app.settings.event_types import DeclaredTypes, Retention, Weights
-from stream_app.settings.fields import LowerCase, Section, TopicName, TopicNames
+from schemas.event_types import WITHOUT_ITEM, EventType, EventTypes
+from schemas.fields import quoted
+from schemas.recommendation import DEFAULT_SURFACE
+from stream_app.settings.event_types import DeclaredTypes, Retention
+from stream_app.settings.fields import LowerCase, TopicName, TopicNames
 from stream_app.settings.mapping import MappingSettings
 from stream_app.settings.sections import KafkaSettings, RepublishSettings, TrainerSettings
+from stream_app.settings.surfaces import ListSettings, Surfaces
 
 
-class Settings(Section, frozen=True):
+class Settings(ListSettings, frozen=True):
     home: Path = Path(".streamrec")
     """Holds the default SQLite file, the bundles, training checkpoints and TensorRT plans."""
     database_url: SecretStr | None = None
@@ -62,6 +63,9 @@ class Settings(Section, frozen=True):
     api_token: SecretStr | None = None
     """`serve` then demands it, and may listen beyond loopback."""
     api_token_file: Path | None = None
+    ingest_token: SecretStr | None = None
+    """`serve --ingest` demands it of whoever posts records. It must differ from `api_token`."""
+    ingest_token_file: Path | None = None
     log_level: Annotated[Literal["debug", "info", "warning", "error"], LowerCase] = "info"
     """`debug`, `info`, `warning` or `error`."""
 
@@ -74,30 +78,10 @@ class Settings(Section, frozen=True):
     encoding_cache_mb: float = Field(default=512, gt=0)
     """For users' states in each loaded model, at about 28 bytes an event. A miss costs little."""
 
-    list_size: int = Field(default=20, ge=1, le=MAX_LIST_ITEMS)
-    """Up to 1,000."""
-    exclude_seen: bool | None = None
-    """Whether lists leave out what the user has taken. Without it, the model learns when to."""
-    exclude_current: bool = True
-    """If false, a list may hold the item that the user is on."""
-    max_ignored: int = Field(default=Policy.max_ignored, ge=0)
-    """After so many impressions without a response, an item rests for a day. With 0, none does."""
-    diversity: float = Field(default=0.05, ge=0, le=1)
-    """From 0, the plain ranking, to 1."""
-    max_per_creator: int | None = Field(default=None, ge=1)
-    """The most items of one creator in a list."""
-    max_per_category: int | None = Field(default=None, ge=1)
-    """The most items of one category in a list."""
-    exploration: float = Field(default=0.05, ge=0, le=0.5)
-    """The share of a list's places that go to items on offer which nobody has taken yet."""
-    reasons: bool = False
-    """Add to each item the events behind it."""
-    queue: int = Field(default=0, ge=0, le=MAX_QUEUE_ITEMS)
-    """Add a play-next queue of so many items, up to 100."""
-
     types: DeclaredTypes = {}
     """Your own event types, each as a table `[types.NAME]`."""
-    weights: Weights = Weights()
+    surfaces: Surfaces = {}
+    """Further kinds of list, each as a table `[surfaces.NAME]`."""
     kafka: KafkaSettings = KafkaSettings()
     mapping: MappingSettings | None = None
     retention: Retention = Retention()
@@ -108,16 +92,37 @@ class Settings(Section, frozen=True):
     def event_types(self) -> EventTypes:
         return EventTypes({name: own.declaration for name, own in self.types.items()})
 
-    @field_validator("weights", "retention")
-    @classmethod
-    def _names_declared_types(
-        cls, section: Weights | Retention, info: ValidationInfo
-    ) -> Weights | Retention:
-        declared = info.data.get("types", {})
-        for name in section.model_extra or ():
-            if name not in declared:
-                raise ValueError(f"there is no such setting as {name}, and no [types.{name}]")
-            signal = declared[name].declaration.signal
-            if isinstance(section, Weights) and signal is not EventType.POSITIVE:
-                raise ValueError(f"{name} is not a positive type, so it has no score to weigh")
-        return section
+    @property
+    def lists(self) -> dict[str, ListSettings]:
+        """Each surface's settings, the default one's first."""
+        return {DEFAULT_SURFACE: self} | {
+            name: own.over(self) for name, own in self.surfaces.items()
+        }
+
+    @property
+    def published_surfaces(self) -> list[str]:
+        return [DEFAULT_SURFACE, *(name for name, own in self.surfaces.items() if own.publish)]
+
+    @model_validator(mode="after")
+    def _names_known_types(self) -> Self:
+        types = self.event_types
+        for name in self.retention.model_extra or ():
+            self._require_declared("retention", name)
+        for surface, own in self.lists.items():
+            table = "" if surface == DEFAULT_SURFACE else f"surfaces.{surface}."
+            for name in own.weights.model_extra or ():
+                self._require_declared(f"{table}weights", name)
+                if types.declared[name].signal is not EventType.POSITIVE:
+                    raise ValueError(
+                        f"{table}weights: {name} is not a positive type, so it has no score"
+                    )
+            for name in own.exclude:
+                if name not in types.labels or types.parse(name)[0] in WITHOUT_ITEM:
+                    raise ValueError(
+                        f"{table}exclude: {quoted(name)} is no type of event on an item"
+                    )
+        return self
+
+    def _require_declared(self, table: str, name: str) -> None:
+        if name not in self.types:
+            raise ValueError(f"{table}.{name}: there is no such setting, and no [types.{name}]")

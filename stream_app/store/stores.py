@@ -16,6 +16,7 @@ from stream_app.store.lease import Lease
 from stream_app.store.name_counts import NameCounts
 from stream_app.store.quality import QualityStore
 from stream_app.store.registry import Registry
+from stream_app.store.surface_quality import SurfaceQualityStore
 from stream_app.store.tables import (
     BY_USER,
     consumer_groups,
@@ -56,6 +57,7 @@ class Stores:
         self.audit = Audit(self.database)
         self.lease = Lease(self.database)
         self.quality = QualityStore(self.database)
+        self.surface_quality = SurfaceQualityStore(self.database)
 
     def revisions(self) -> Revisions:
         with self.database.reading() as connection:

@@ -183,6 +183,16 @@ def _name_counts(name: str) -> sa.Table:
 skipped_names = _name_counts("skipped_names")
 ignored_fields = _name_counts("ignored_fields")
 
+surface_events = sa.Table(
+    "surface_events",
+    metadata,
+    sa.Column("surface", _Id, primary_key=True),
+    sa.Column("arm", _Id, primary_key=True),
+    sa.Column("type", _Id, primary_key=True),
+    sa.Column("events", sa.BigInteger, nullable=False),
+    sa.Column("last_ms", sa.BigInteger, nullable=False),
+)
+
 models = sa.Table(
     "models",
     metadata,

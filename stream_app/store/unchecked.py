@@ -51,7 +51,7 @@ class UncheckedLists:
             connection.execute(self._delete_own.where(_HAS_USERS), sender._asdict())
             self.add(connection, sender, list(user_ids))
 
-    def adopt(self, own: Sender) -> tuple[Sender, list[str]] | None:
+    def adopt(self, own: Sender, topics: Collection[str] = ()) -> tuple[Sender, list[str]] | None:
         """Takes over the users of one producer that is gone, with that producer's next epoch.
 
         Once a partition has a record of the new epoch, Kafka refuses the old producer there.
@@ -60,7 +60,7 @@ class UncheckedLists:
             table.c.at_ms < self._now_ms - WORKER_TIMEOUT_MS
         )
         was_own = (table.c.owner == own.owner) & (table.c.producer_id != own.producer_id)
-        abandoned = sa.and_(_HAS_USERS, table.c.topic == own.topic, is_gone | was_own)
+        abandoned = sa.and_(_HAS_USERS, table.c.topic.in_({own.topic, *topics}), is_gone | was_own)
         with self._database.reading() as connection:
             producer_id = connection.scalar(sa.select(table.c.producer_id).where(abandoned))
         if producer_id is None:

@@ -68,7 +68,7 @@ def _routes(
             "events",
             worker_group(settings),
             topics.events,
-            [topics.recommendations, topics.dead_letters],
+            [*topics.lists, topics.dead_letters],
             lambda publisher, _: EventPath(context, processor, publisher, side_work),
         ),
         Route(

@@ -19,9 +19,10 @@ from stream_app.live import metrics
 from stream_app.live.context import Context
 from stream_app.live.heavy_turns import HeavyTurns
 from stream_app.live.list_publisher import Lists
-from stream_app.live.recommenders import usual_ask
+from stream_app.live.quality import events_by_surface
 from stream_app.store.links import REFUSALS, Outcome
 from stream_app.store.stored_event import Key
+from stream_app.store.surface_quality import SurfaceEvents
 from stream_app.store.unchecked import Sender
 from stream_app.store.writer import JOINED
 
@@ -40,12 +41,13 @@ class Output(NamedTuple):
     lists: Lists
     refused: Refused
     ignored_fields: Counter[str]
+    surface_events: SurfaceEvents
     lookups: tuple[int, int]  # the cache's hits and misses
 
 
 class BatchProcessor:
     def __init__(self, context: Context, decoder: Decoder) -> None:
-        self._context, self._decoder, self._ask = context, decoder, usual_ask(context.settings)
+        self._context, self._decoder, self._asks = context, decoder, context.surfaces.published
         self._store, self._histories = context.stores.events, context.histories
         self._heavy_turns = HeavyTurns()
 
@@ -59,7 +61,9 @@ class BatchProcessor:
         due += self._owed_for_impressions(admitted, revisions, due, sender)
         lists = self._lists({user_id: revisions[user_id] for user_id in due})
         _count(events, stored, identified)
-        return Output(lists, refused, self._decoder.take_ignored(), self._context.take_lookups())
+        ignored, lookups = self._decoder.take_ignored(), self._context.take_lookups()
+        by_surface = events_by_surface(stored, self._context.recommender)
+        return Output(lists, refused, ignored, by_surface, lookups)
 
     def current_lists(self, revisions: Mapping[str, int]) -> Lists:
         """Makes lists outside a batch. Only here do users with a huge history get theirs."""
@@ -94,7 +98,9 @@ class BatchProcessor:
 
         A repeated impression counts too, which completes a batch that is replayed after a crash.
         """
-        limit = self._context.settings.max_ignored
+        policies = [ask.policy for ask in self._asks if ask.policy and ask.policy.max_ignored]
+        strictest = min(policies, key=attrgetter("max_ignored"), default=None)
+        limit = strictest.max_ignored if strictest else 0
         shown: dict[str, set[str]] = defaultdict(set)
         for (user_id, _), event in admitted.items() if limit and len(due) < len(revisions) else ():
             if event.type is EventType.IMPRESSION and limit <= revisions[user_id]:
@@ -103,7 +109,7 @@ class BatchProcessor:
         user_ids, owed = sorted(possible.keys() - self._store.heavy_users(possible)), list[str]()
         for start in range(0, len(user_ids), _USERS_AT_ONCE):
             histories = self._histories.get(user_ids[start : start + _USERS_AT_ONCE])
-            resting = self._context.recommender.resting(histories)
+            resting = self._context.recommender.resting(histories, strictest)
             owed += [each for each in resting if not shown[each].isdisjoint(resting[each])]
         if owed:
             self._context.stores.unchecked.note(sender, owed)
@@ -123,9 +129,10 @@ class BatchProcessor:
         # An id that has joined a user since its revision was read is left to the next check.
         loaded = zip(user_ids, self._histories.get(user_ids), strict=True)
         histories = [history for user_id, history in loaded if history.user_id == user_id]
-        recommendations = self._context.recommender.recommend(histories, self._ask)
-        self._context.quality.note(histories, recommendations)
-        lists.add(recommendations)
+        by_surface = self._context.recommender.recommend_each(histories, self._asks)
+        self._context.quality.note(histories, by_surface[0])
+        for recommendations in by_surface:
+            lists.add(recommendations)
 
 
 def _refused_identifies(identified: _Identified, records: _Records) -> list[Record]:

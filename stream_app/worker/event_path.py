@@ -81,6 +81,8 @@ class EventPath:
             await self._side_work.skipped.send(skipped)
         if output.ignored_fields:
             await self._side_work.ignored.send(output.ignored_fields)
+        if output.surface_events:
+            await self._side_work.surfaces.send(output.surface_events)
         seconds = time.monotonic() - started
         waited_ms = latency_ms(records, seconds)
         summary = BatchSummary(len(records), len(output.lists.records), waited_ms, *output.lookups)

@@ -17,6 +17,7 @@ from stream_app.live.context import Context
 from stream_app.live.health import Health
 from stream_app.process.tasks import first_to_end
 from stream_app.store.quality import Tallies, merged
+from stream_app.store.surface_quality import SurfaceEvents
 
 _WINDOW_SECONDS = 1.5
 _WINDOW_VALUES = 1000
@@ -60,6 +61,7 @@ class SideWork:
         self.quality = Agent(app, context.health, self.store_quality)
         self.skipped = Agent(app, context.health, self.store_skipped_names)
         self.ignored = Agent(app, context.health, self.store_ignored_fields)
+        self.surfaces = Agent(app, context.health, self.store_surface_events)
 
     @classmethod
     @asynccontextmanager
@@ -90,6 +92,10 @@ class SideWork:
     def store_ignored_fields(self, window: list[Counter[str]]) -> None:
         self._stores.ignored.add(sum(window, Counter()))
 
+    def store_surface_events(self, window: list[SurfaceEvents]) -> None:
+        self._stores.surface_quality.add(sum(window, Counter()))
+
     async def _until_idle(self) -> None:
-        while self.quality.waiting or self.skipped.waiting or self.ignored.waiting:  # noqa: ASYNC110
+        agents = self.quality, self.skipped, self.ignored, self.surfaces
+        while any(agent.waiting for agent in agents):  # noqa: ASYNC110
             await asyncio.sleep(0.05)

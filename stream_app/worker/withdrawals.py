@@ -29,15 +29,19 @@ _READING_SECONDS = 120
 class Withdrawals:
     def __init__(self, context: Context, processor: BatchProcessor) -> None:
         self._context, self._settings, self._processor = context, context.settings, processor
-        self._topic = Topics.of(context.settings).recommendations
-        self._checks = ListChecks(context.stores.database, self._topic)
+        self._topics = Topics.of(context.settings)
+        self._checks = ListChecks(context.stores.database, self._topics.recommendations)
 
     async def replace_outdated_lists(self) -> None:
         if not await asyncio.to_thread(self._checks.is_due):
             return
         await self._wait_for_catalogue()
         if started_ms := await asyncio.to_thread(self._checks.claim):
-            if user_ids := await self._affected_users():
+            affected: dict[str, None] = {}
+            for topic in self._topics.lists:
+                affected |= dict.fromkeys(await self._affected_users(topic))
+                await asyncio.to_thread(self._checks.renew)
+            if user_ids := list(affected):
                 await self._republish(user_ids)
                 log.info("replaced lists that held withdrawn items", lists=len(user_ids))
             await asyncio.to_thread(self._checks.finish, started_ms)
@@ -47,15 +51,15 @@ class Withdrawals:
         while self._context.catalogue_revision < stored:  # noqa: ASYNC110
             await asyncio.sleep(0.1)
 
-    async def _affected_users(self) -> list[str]:
+    async def _affected_users(self, topic: str) -> list[str]:
         is_withdrawn = self._context.recommender.catalogue.is_withdrawn
         try:
             async with asyncio.timeout(_READING_SECONDS):
                 return await users_offered(
-                    self._settings, is_withdrawn, self._settings.republish.lists
+                    self._settings, topic, is_withdrawn, self._settings.republish.lists
                 )
         except TopicAuthorizationFailedError:  # new lists must go on all the same
-            log.error("withdrawn items stay in published lists: allow Read", topic=self._topic)
+            log.error("withdrawn items stay in published lists: allow Read", topic=topic)
             return []
 
     async def _republish(self, user_ids: list[str]) -> None:

@@ -62,6 +62,7 @@ def test_it_has_the_same_histories_and_serves_the_same_lists(site, request, rele
             Rollout(stores).promote(int(version))
         served = site.json("recommend", *(each["user_id"] for each in lists))
         for ours, released in zip(served, lists, strict=True):
+            assert ours.pop("list_id")
             assert_same_list(ours, released, tolerance=5e-3)
 
 

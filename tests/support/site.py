@@ -84,8 +84,8 @@ class Site:
             worker.wait_ready()
         return worker
 
-    def serve(self, **settings):
-        return self.start_worker(command=(PROGRAM, "serve"), **settings)
+    def serve(self, *flags, **settings):
+        return self.start_worker(command=(PROGRAM, "serve", *flags), **settings)
 
     def close(self):
         for worker in self.workers:
@@ -174,7 +174,16 @@ class Worker:
         return [line for line in lines if not events or line["event"] in events]
 
     def get(self, path, **headers):
-        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", headers=headers)
+        return self._answer(path, None, headers)
+
+    def post(self, path, body, **headers):
+        """Takes bytes, or else anything that JSON can hold."""
+        return self._answer(
+            path, body if type(body) is bytes else json.dumps(body).encode(), headers
+        )
+
+    def _answer(self, path, body, headers):
+        request = urllib.request.Request(f"http://127.0.0.1:{self.port}{path}", body, headers)
         try:
             with _LOCAL.open(request, timeout=20) as response:
                 return response.status, response.read().decode()

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from stream_app.live.recommenders import usual_ask
+from stream_app.live.requests import Request
 from stream_app.settings import Settings
 from stream_app.web.batcher import Batcher
 from tests.store.plain_store import click, identify
@@ -72,7 +72,7 @@ def test_the_api_answers_for_either_id_with_the_users_newest_list(tmp_path):
 
     async def answers():
         scoring = asyncio.create_task((batcher := Batcher(context)).run())
-        asked = (batcher.recommend(each, usual_ask(settings)) for each in ("visitor", "alice"))
+        asked = (batcher.answer(Request(each, settings.ask())) for each in ("visitor", "alice"))
         lists = await asyncio.gather(*asked)
         scoring.cancel()
         return [(each.user_id, each.sequence) for each in lists]

@@ -49,6 +49,12 @@ def upgrade() -> None:
         sa.Column("user_ids", sa.Text),
     )
     op.create_index("unchecked_lists_producer", "unchecked_lists", ["producer_id"])
+    op.create_table(
+        "surface_events",
+        *(sa.Column(name, Id, primary_key=True) for name in ("surface", "arm", "type")),
+        sa.Column("events", sa.BigInteger, nullable=False),
+        sa.Column("last_ms", sa.BigInteger, nullable=False),
+    )
     for table in ("skipped_names", "ignored_fields"):
         op.create_table(
             table,
