@@ -13,7 +13,8 @@ from stream_app.live import metrics
 from stream_app.live.activity import BatchSummary
 from stream_app.live.context import Context
 from stream_app.live.heavy_turns import HeavyTurns
-from stream_app.live.histories import recommend_each
+from stream_app.live.histories import lists_for
+from stream_app.live.requests import Request
 from stream_app.process.failures import OutageError
 from stream_app.store.links import Links
 from stream_app.store.writer import JOINED
@@ -21,14 +22,26 @@ from stream_app.store.writer import JOINED
 MAX_WAITING = 4096
 _AT_ONCE = 256
 _USUAL_ITEMS = 40  # a list of up to so many items counts as one
-_Lists = dict[tuple[str, Ask], Recommendation]
+_COST_ALONE = 8  # of a request that shares its passes with no other
+_Lists = dict[Request, Recommendation]
 
 
-class _Request(NamedTuple):
-    user_id: str
-    ask: Ask
+class _Waiting(NamedTuple):
+    request: Request
     arrived: float
     answer: asyncio.Future[Recommendation]  # cancelled when the client leaves
+
+    @property
+    def user_id(self) -> str:
+        return self.request.user_id
+
+    @property
+    def cost(self) -> int:
+        """In usual lists."""
+        ask, item_ids = self.request.ask, self.request.item_ids
+        items = ask.k if item_ids is None else len(item_ids)
+        alone = _COST_ALONE * (not self.request.is_plain or ask.related_to is not None)
+        return 1 + items // _USUAL_ITEMS + ask.queue + alone
 
 
 class Batcher:
@@ -36,14 +49,16 @@ class Batcher:
 
     def __init__(self, context: Context) -> None:
         self._context = context
-        self._waiting: dict[asyncio.Future[Recommendation], _Request] = {}
+        self._waiting: dict[asyncio.Future[Recommendation], _Waiting] = {}
         self._postponed: set[asyncio.Future[Recommendation]] = set()  # of heavy users
         self._has_work, self._heavy_turns = asyncio.Event(), HeavyTurns()
 
-    async def recommend(self, user_id: str, ask: Ask) -> Recommendation:
+    async def answer(self, asked: Request) -> Recommendation:
+        if not (recommender := self._context.recommender).is_prepared(asked.ask):
+            await asyncio.to_thread(recommender.prepare, asked.ask)
         if len(self._waiting) >= MAX_WAITING:
             raise OutageError(f"over {MAX_WAITING} requests are waiting")
-        request = _Request(user_id, ask, time.monotonic(), asyncio.Future())
+        request = _Waiting(asked, time.monotonic(), asyncio.Future())
         self._waiting[request.answer] = request
         self._has_work.set()
         try:
@@ -63,19 +78,19 @@ class Batcher:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._has_work.wait(), seconds)
 
-    def _next_batch(self) -> list[_Request]:
+    def _next_batch(self) -> list[_Waiting]:
         """Returns the oldest requests. Costly ones make a small batch, so that none runs long."""
         batch, cost = [], 0
         passed_over = self._postponed if self._heavy_turns.seconds_to_wait() else ()
         for request in self._waiting.values():
             if not request.answer.done() and request.answer not in passed_over:
                 batch.append(request)
-                cost += 1 + request.ask.k // _USUAL_ITEMS + request.ask.queue
+                cost += request.cost
                 if cost >= _AT_ONCE:
                     break
         return batch
 
-    async def _answer(self, batch: list[_Request]) -> None:
+    async def _answer(self, batch: list[_Waiting]) -> None:
         try:
             lists, lookups = await self._context.between_batches(self._score, batch)
         except Exception as error:  # each caller gets it, and the next batch may work
@@ -84,7 +99,7 @@ class Batcher:
             return
         answered = []
         for request in _unanswered(batch):
-            if answer := lists.get((request.user_id, request.ask)):
+            if answer := lists.get(request.request):
                 request.answer.set_result(answer)
                 metrics.LISTS.labels(answer.strategy).inc()
                 answered.append(request)
@@ -95,7 +110,7 @@ class Batcher:
             metrics.LATENCY.observe(waited)
             self._context.activity.add(BatchSummary(count, count, 1000 * waited, *lookups))
 
-    def _score(self, batch: Sequence[_Request]) -> tuple[_Lists, tuple[int, int]]:
+    def _score(self, batch: Sequence[_Waiting]) -> tuple[_Lists, tuple[int, int]]:
         """Of the heavy users, only the first gets lists, and only if it is their turn."""
         context, store = self._context, self._context.stores.events
         revisions = store.revisions({each.user_id for each in batch})
@@ -111,19 +126,22 @@ class Batcher:
                 lists |= self._lists([e for e in heavy if e.user_id == heavy[0].user_id], links)
         return lists, context.take_lookups()
 
-    def _lists(self, requests: Iterable[_Request], links: Links) -> _Lists:
-        context, lists = self._context, dict[tuple[str, Ask], Recommendation]()
-        by_ask: dict[Ask, list[_Request]] = defaultdict(list)
-        for request in requests:
-            by_ask[request.ask].append(request)
+    def _lists(self, requests: Iterable[_Waiting], links: Links) -> _Lists:
+        recommender, histories = self._context.recommender, self._context.histories
+        lists, by_ask = dict[Request, Recommendation](), defaultdict[Ask, list[Request]](list)
+        for request in (waiting.request for waiting in _unanswered(requests)):
+            if request.is_plain:
+                by_ask[request.ask].append(request)
+            else:
+                (history,) = histories.get([links.user_of(request.user_id)])
+                lists[request] = request.answer(recommender, history)
         for ask, own in by_ask.items():
-            asked = {each.user_id: links.user_of(each.user_id) for each in _unanswered(own)}
-            user_ids = list(dict.fromkeys(asked.values()))
-            served = recommend_each(context.recommender, context.histories.get(user_ids), ask)
+            user_ids = list(dict.fromkeys(links.user_of(request.user_id) for request in own))
+            (served,) = lists_for(recommender, histories.get(user_ids), [ask])
             by_user = dict(zip(user_ids, served, strict=True))
-            lists |= {(any_id, ask): by_user[user_id] for any_id, user_id in asked.items()}
+            lists |= {request: by_user[links.user_of(request.user_id)] for request in own}
         return lists
 
 
-def _unanswered(requests: Iterable[_Request]) -> Iterator[_Request]:
+def _unanswered(requests: Iterable[_Waiting]) -> Iterator[_Waiting]:
     return (request for request in requests if not request.answer.done())

@@ -14,6 +14,7 @@ from schemas.errors import StreamrecError
 log = structlog.get_logger(__name__)
 
 IDLE_SECONDS = 75.0  # without a whole request; a little longer than load balancers wait
+MAX_URL_BYTES = 64 * 1024  # a thousand UUIDs to exclude fit
 _SHUTDOWN_SECONDS = 2
 
 
@@ -33,6 +34,7 @@ async def listening(
         app,
         access_log=None,
         handler_cancellation=True,  # when its client leaves
+        max_line_size=MAX_URL_BYTES,
         keepalive_timeout=IDLE_SECONDS,
         shutdown_timeout=_SHUTDOWN_SECONDS,
     )

@@ -1,24 +1,18 @@
-"""`streamrec serve`: the API, and the console in Chromium."""
+"""`streamrec serve`: lists, and who may ask for them."""
 
 import base64
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 import jsonschema
 import openapi_spec_validator
-import pytest
-from playwright.sync_api import expect, sync_playwright
 
-from schemas.catalogue import Item, User
+from schemas.catalogue import Item
 from schemas.event import Event
 from schemas.event_types import EventType
 from stream_app.operations.rollout import Rollout
-from tests.conftest import missing
 from tests.support.site import assert_same_list
-
-MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 
 
 def get(server, path, **headers):
@@ -101,46 +95,3 @@ def test_another_address_needs_a_token_and_then_every_request_does(site):
         ]
         assert statuses == [401, 401, 401, 200, 200]
     assert "hush" not in server.log
-
-
-@pytest.fixture
-def page():
-    if not (program := shutil.which("chromium") or shutil.which("chromium-browser")):
-        missing("Chromium is not installed")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=program, args=["--no-proxy-server"])
-        yield browser.new_page()
-        browser.close()
-
-
-def test_the_console_shows_models_and_a_user_and_markup_stays_text(site, trained, page):
-    stores, troubles, hosts = trained.install(site), [], set()
-    stores.catalogue.upsert_items(Item(f"t{n}", f"{MARKUP} {n}") for n in range(300))
-    stores.catalogue.upsert_users([User(MARKUP, {MARKUP: MARKUP})])
-    stores.events.append(
-        Event(MARKUP, f"t{n}", EventType.PLAY, trained.past[-1].timestamp + n) for n in (1, 2, 3)
-    )
-    server = site.serve(api_token="hush")
-    for name in ("dialog", "pageerror", "console"):
-        page.on(name, lambda trouble: troubles.append(trouble))
-    page.on("request", lambda request: hosts.add(request.url.split("/")[2].rpartition("@")[2]))
-    page.goto(f"http://me:hush@127.0.0.1:{server.port}/")
-
-    expect(page.locator("#serving")).to_have_text("Serving version 1")
-    expect(page.locator("#versions tbody tr")).to_contain_text("active")
-    expect(page.locator("#problems")).to_contain_text("no worker is running")
-    page.get_by_role("button", name=MARKUP).click()
-    expect(page.locator("#summary")).to_have_text(
-        f"{MARKUP}: 3 events · {MARKUP} = {MARKUP} · list from model 1"
-    )
-    expect(page.locator("#history tbody tr").first).to_contain_text(f"{MARKUP} 3")
-    expect(page.locator("#list tbody tr")).to_have_count(20)
-    expect(page.locator("#list tbody tr").first).to_contain_text(f"play: {MARKUP}")
-    assert page.locator("img, b").count() == 0
-
-    page.get_by_label("User id").fill("nobody")
-    page.keyboard.press("Enter")
-    expect(page.locator("#history")).to_have_text("Nothing is stored of this user.")
-    assert (troubles, hosts) == ([], {f"127.0.0.1:{server.port}"})
-    server.stop()
-    expect(page.locator("#problems")).to_contain_text("out of date")

@@ -12,6 +12,7 @@ from engine.rules.policy import Ask
 from schemas import limits
 from stream_app.live.context import Context
 from stream_app.live.health import Health
+from stream_app.live.requests import Request
 from stream_app.settings import Settings
 from stream_app.store.stores import Stores
 from stream_app.web import server
@@ -55,7 +56,7 @@ def test_requests_whose_clients_have_left_are_not_computed(site, monkeypatch):
         async def handle(request):
             counts.begun += 1
             try:
-                await batcher.recommend(request.match_info["user"], Ask(5))
+                await batcher.answer(Request(request.match_info["user"], Ask(5)))
             finally:
                 counts.ended += 1
             return web.Response()
@@ -111,11 +112,11 @@ def test_a_huge_history_takes_turns_and_does_not_hold_up_the_others(site, monkey
 
     async def main():
         scoring, others = asyncio.create_task((batcher := Batcher(context)).run()), 0
-        await batcher.recommend("bot", Ask(5))
+        await batcher.answer(Request("bot", Ask(5)))
         context.stores.events.append([click("bot", "latest", 99)])
-        waiting = asyncio.gather(*(batcher.recommend("bot", Ask(5)) for _ in range(20)))
+        waiting = asyncio.gather(*(batcher.answer(Request("bot", Ask(5))) for _ in range(20)))
         while others < 2 and not waiting.done():
-            others += bool(await batcher.recommend("person", Ask(5)))
+            others += bool(await batcher.answer(Request("person", Ask(5))))
         assert (others, {each.sequence for each in await waiting}) == (2, {61})
         scoring.cancel()
 
