@@ -6,7 +6,7 @@ import msgspec
 import polars as pl
 
 from engine.evaluation.metrics import Estimate, estimates, statistic_of
-from engine.serving.canary import TRENDING
+from schemas.recommendation import TRENDING
 from stream_app.store.quality import COUNTS, ArmQuality
 from stream_app.store.stores import Stores
 

@@ -16,6 +16,7 @@ from stream_app.store.lease import Run
 from stream_app.store.name_counts import NameCount
 from stream_app.store.plan import Plan
 from stream_app.store.stores import Stores
+from stream_app.store.surface_quality import SurfaceQuality
 
 _KAFKA_SECONDS = 5
 
@@ -30,6 +31,7 @@ class Status(msgspec.Struct):
     problems: list[str]
     skipped: list[NameCount]
     ignored_fields: list[NameCount]
+    surfaces: list[SurfaceQuality]
     dead_letters: int | None = None  # that their topic holds
 
 
@@ -48,6 +50,7 @@ def stored_status(stores: Stores) -> Status:
         [],
         stores.skipped.all(),
         stores.ignored.all(),
+        stores.surface_quality.latest(),
     )
     consuming = [report for report in workers.values() if report.role == "worker"]
     if not consuming:

@@ -21,6 +21,7 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
+    best_rows: list[int]  # the best system of each slice that has several
 
 
 def headline(report: Report) -> str:
@@ -66,9 +67,19 @@ def _table(title: str, label: str, slices: dict[str, Slice], k: int) -> Table:
         for key, own in slices.items()
         for system, found in own.systems.items()
     ]
-    return Table(
-        title, [label, "examples", "system", *(_HEADINGS[name].format(k=k) for name in names)], rows
-    )
+    best_rows, first_row = [], 0
+    for own in slices.values():
+        merits = list(map(_merit, own.systems.values()))
+        best_rows += [first_row + merits.index(max(merits))] if len(merits) > 1 else []
+        first_row += len(merits)
+    header = [label, "examples", "system", *(_HEADINGS[name].format(k=k) for name in names)]
+    return Table(title, header, rows, best_rows)
+
+
+def _merit(found: dict[str, Estimate]) -> float:
+    if error := found.get("mae_seconds"):
+        return -error.value
+    return (found.get("ndcg") or found.get("auc") or Estimate(0)).value
 
 
 def estimate_text(estimate: Estimate | None) -> str:
