@@ -37,16 +37,11 @@ def evaluate(
     ] = None,
 ) -> None:
     """Train on the earlier events and measure on the later ones, beside baselines."""
-    from tempfile import TemporaryDirectory
-
     from engine.config import configure
-    from engine.evaluation import report
-    from engine.evaluation.split import Split
     from schemas.fields import parse_timestamp, wall_clock_ms
     from stream_app.cli.output import print_json, print_table, progress_bars
-    from stream_app.live.recommenders import replay_recommender, served_model
+    from stream_app.report.evaluation import Method, evaluate_store
     from stream_app.report.tables import headline, tables
-    from stream_app.store.log_reader import read_log
     from stream_app.store.stores import Stores
 
     config, now_ms = configure(preset, assignments(overrides, "--set")), wall_clock_ms()
@@ -55,29 +50,9 @@ def evaluate(
         raise StreamrecError("--cut and --version need --split time")
     if html and not html.parent.is_dir():
         raise StreamrecError(f"--html: there is no folder {html.parent}")
-    stores = Stores(settings)
-    if version is not None:
-        learned_until = stores.registry.version(version).manifest.facts.newest_timestamp
-        if cut_ms is not None and cut_ms <= learned_until:
-            raise StreamrecError(f"version {version} was trained on events after --cut")
-        cut_ms = cut_ms or learned_until + 1
-
-    with progress_bars() as progress, TemporaryDirectory() as folder:
-        log = read_log(stores, progress, stores.events.last_arrival())
-        parts = (
-            Split.in_time(log, test_share, cut_ms) if split == "time" else Split.leave_one_out(log)
-        )
-        if version is None:
-            from stream_app.trainer.training import train_bundle
-
-            bundle = train_bundle(parts.training_log, config, Path(folder), progress)
-        else:
-            bundle = stores.bundles.load(version)
-        model = served_model(settings, str(version or "unregistered"), bundle)
-        recommender = replay_recommender(settings, stores, model)
-        result = report.evaluate(
-            parts, recommender, k, min(now_ms, int(parts.data.times.max())), progress
-        )
+    subject, method = config if version is None else version, Method(split, test_share, cut_ms, k)
+    with progress_bars() as progress:
+        result = evaluate_store(settings, Stores(settings), subject, method, progress)
 
     if as_json:
         print_json([result])
@@ -85,8 +60,9 @@ def evaluate(
         print(headline(result))
         for table in tables(result):
             print()
-            print_table(*table)
+            print_table(table.title, table.header, table.rows)
     if html:
         from stream_app.report.page import render
 
-        html.write_text(render(result), "utf-8")
+        trial = ", ".join([f"a model trained with the {preset} preset", *(overrides or ())])
+        html.write_text(render(result, trial if version is None else f"version {version}"), "utf-8")

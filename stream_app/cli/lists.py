@@ -14,11 +14,19 @@ from stream_app.cli.options import KAFKA, STORE, assignments, given_ids, with_se
 
 if TYPE_CHECKING:
     from schemas.recommendation import Recommendation, ScoredItem
+    from stream_app.live.requests import Request
     from stream_app.settings import Settings
     from stream_app.store.stores import Stores
 
 _USERS_AT_ONCE = 256
 _ONE_OFF_CACHE_MB = 64  # each user is scored once, so a larger cache would only take memory
+_Length = Annotated[
+    int | None, typer.Option("--k", min=1, max=MAX_LIST_ITEMS, help="Items in a list.")
+]
+_Surface = Annotated[str | None, typer.Option(help="Whose settings apply.")]
+_Filter = Annotated[
+    str | None, typer.Option("--filter", help="A condition on items' fields, as in `price < 20`.")
+]
 
 
 @with_settings(*STORE, *KAFKA, "backend")
@@ -26,9 +34,9 @@ def recommend(
     settings: Settings,
     users: Annotated[list[str] | None, typer.Argument(help="User ids.")] = None,
     everyone: Annotated[bool, typer.Option("--all", help="Every stored user.")] = False,
-    k: Annotated[
-        int | None, typer.Option("--k", min=1, max=MAX_LIST_ITEMS, help="Items in a list.")
-    ] = None,
+    k: _Length = None,
+    surface: _Surface = None,
+    condition: _Filter = None,
     category: Annotated[
         list[str] | None, typer.Option(help="Only items with one of these.")
     ] = None,
@@ -48,15 +56,19 @@ def recommend(
     """Print what the worker would publish now: tables in a terminal, otherwise JSON lines."""
     if bool(users) == everyone:
         raise StreamrecError("give either user ids or --all")
-    if publish and (category or exclude):
+    if publish and (category or exclude or condition):
         raise StreamrecError("--publish would replace users' lists with filtered ones")
+    if publish and surface:
+        raise StreamrecError("--publish covers every published surface, so it takes no --surface")
     from stream_app.cli.output import out, print_json, progress_bars
-    from stream_app.live.recommenders import usual_ask
+    from stream_app.live.requests import Surfaces
     from stream_app.operations.republishing import current_lists
     from stream_app.store.stores import Stores
 
     stores = Stores(settings)
-    ask = usual_ask(settings).refined(k, category or (), exclude or (), reasons or None, queue)
+    ask = Surfaces(settings).ask(
+        surface, k, condition, category or (), exclude or (), reasons or None, queue
+    )
     with ExitStack() as stack:
         make = stack.enter_context(current_lists(_one_off(settings), stores, ask, publish))
         bars = everyone and not out.is_terminal
@@ -74,14 +86,61 @@ def recommend(
                     _print_list(stores, each)
 
 
+@with_settings(*STORE, "backend")
+def related(
+    settings: Settings,
+    item: str,
+    user: Annotated[str | None, typer.Option(help="Order them for this user.")] = None,
+    k: _Length = None,
+    surface: _Surface = None,
+    condition: _Filter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Print the items to show beside one."""
+    from stream_app.live.requests import Surfaces, related_request
+
+    (item,), user = given_ids([item], None, "item"), user and given_ids([user], None, "user")[0]
+    request = related_request(item, user, Surfaces(settings).ask(surface, k, condition))
+    _print_answer(settings, request, as_json)
+
+
+@with_settings(*STORE, "backend")
+def rank(
+    settings: Settings,
+    user: str,
+    items: Annotated[list[str], typer.Argument(help="Up to 1,000 item ids.")],
+    k: _Length = None,
+    surface: _Surface = None,
+    condition: _Filter = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Print given items in a user's order. Ids that nothing is known of come last."""
+    from stream_app.live.requests import Surfaces, rank_request
+
+    (user,), ask = given_ids([user], None, "user"), Surfaces(settings).ask(surface, k, condition)
+    _print_answer(settings, rank_request(user, given_ids(items, None, "item"), ask, k), as_json)
+
+
+def _print_answer(settings: Settings, request: Request, as_json: bool) -> None:
+    from stream_app.cli.output import out, print_json
+    from stream_app.live.recommenders import CurrentRecommender
+    from stream_app.store.stores import Stores
+
+    stores = Stores(settings)
+    served = CurrentRecommender(_one_off(settings), stores).answer(request)
+    if as_json or not out.is_terminal:
+        print_json([served])
+    else:
+        _print_list(stores, served)
+
+
 def republish_recent(settings: Settings, stores: Stores, users: int, rate: float) -> None:
     from stream_app.cli.output import progress_bars
-    from stream_app.live.recommenders import usual_ask
     from stream_app.operations.republishing import current_lists, paced
 
     recent, done = stores.events.recent_users(users), 0
     with (
-        current_lists(_one_off(settings), stores, usual_ask(settings), publish=True) as make,
+        current_lists(_one_off(settings), stores, settings.ask(), publish=True) as make,
         progress_bars() as progress,
     ):
         for page in paced(recent, rate):
@@ -113,7 +172,7 @@ def _print_list(stores: Stores, recommendation: Recommendation) -> None:
         )
         return [
             item.item_id,
-            titles.get(item.item_id),
+            "(unknown)" if item.unknown else titles.get(item.item_id),
             *(getattr(item, name, None) for name in scores),
             "; ".join(because) or None,
         ]
@@ -121,6 +180,7 @@ def _print_list(stores: Stores, recommendation: Recommendation) -> None:
     header = ["item", "title", *scores, "because of"]
     version = f" {recommendation.model_version}" if recommendation.strategy == "model" else ""
     title = f"user {recommendation.user_id} after {recommendation.sequence:,} events"
+    title = title if recommendation.user_id else "any visitor"
     print_table(
         f"{title}: {recommendation.strategy}{version}", header, map(row, recommendation.items)
     )
@@ -168,7 +228,7 @@ def score(
         print_json(rows)
     else:
         scored = list(rows)
-        header = ["user_id", "item_id", *scored_tasks(scored)]
+        header = ["user_id", "item_id", *scored_tasks(scored), "unknown"]
         print_table(
             None, header, ([getattr(each, name, None) for name in header] for each in scored)
         )

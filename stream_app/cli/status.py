@@ -82,6 +82,15 @@ def _parts(current: Status) -> Iterator[RenderableType]:
             others = len(counts) - len(shown)
             shown += [f"and {others} more names"] if others else []
             yield printable(f"{title}: {', '.join(shown)}")
+    for surface in current.surfaces[:_NAMES_SHOWN]:
+        impressions = surface.events.get("impression")
+        counts_shown = (
+            f"{count:,} {label}"
+            + (f" ({count / impressions:.1%})" if impressions and label != "impression" else "")
+            for label, count in surface.events.items()
+        )
+        served_by = surface.arm if surface.arm == "trending" else f"version {surface.arm}"
+        yield printable(f"Surface {surface.surface}, {served_by}: {', '.join(counts_shown)}")
     for problem in current.problems:
         yield printable(f"Problem: {problem}")
     if current.workers:

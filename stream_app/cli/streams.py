@@ -26,9 +26,14 @@ def worker(settings: Settings) -> None:
     run_until_signal(run_worker(settings))
 
 
-@with_settings(*STORE, "http_host", "http_port", "backend", "log_level")
-def serve(settings: Settings) -> None:
-    """Answer GET /recommendations/USER and show the console, until SIGTERM."""
+@with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "log_level")
+def serve(
+    settings: Settings,
+    ingest: Annotated[
+        bool, typer.Option("--ingest", help="Also pass posted events, items and users to Kafka.")
+    ] = False,
+) -> None:
+    """Answer requests for lists and show the console, until SIGTERM."""
     import logging
 
     from stream_app.live.lifecycle import run_until_signal
@@ -36,7 +41,23 @@ def serve(settings: Settings) -> None:
     from stream_app.web.api import Api
 
     configure_logging(settings.log_level, logging.WARNING)
-    run_until_signal(Api(settings).run())
+    run_until_signal(Api(settings, ingest).run())
+
+
+@with_settings(*STORE, *KAFKA, "http_host", "http_port", "backend", "log_level")
+def up(settings: Settings) -> None:
+    """Run the worker, the trainer, the API with ingestion, and the console, until Ctrl-C.
+
+    Without brokers in the settings it brings its own. It keeps its data in the store.
+    """
+    import logging
+
+    from stream_app.live.lifecycle import run_until_signal
+    from stream_app.process.logs import configure_logging
+    from stream_app.standalone.run import run_everything
+
+    configure_logging(settings.log_level, logging.WARNING)
+    run_until_signal(run_everything(settings))
 
 
 @with_settings(*KAFKA)
@@ -87,6 +108,7 @@ def send(
 def tail(
     settings: Settings,
     user: Annotated[str | None, typer.Option(help="Only this user's lists.")] = None,
+    surface: Annotated[str, typer.Option(help="Another published surface's lists.")] = "default",
     from_start: Annotated[bool, typer.Option("--from-start", help="Earlier records too.")] = False,
     count: Annotated[int | None, typer.Option(min=1, help="Stop after so many.")] = None,
     dead_letters: Annotated[
@@ -102,7 +124,7 @@ def tail(
     from stream_app.kafka.topics import Topics
 
     topics = Topics.of(settings)
-    topic = topics.dead_letters if dead_letters else topics.recommendations
+    topic = topics.dead_letters if dead_letters else topics.of_surface(surface)
 
     async def show() -> None:
         shown = 0

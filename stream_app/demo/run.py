@@ -15,9 +15,10 @@ from stream_app.cli.output import note, out, progress_bars
 from stream_app.demo.audience import Audience
 from stream_app.demo.display import summary, user_panel
 from stream_app.demo.script import Script
-from stream_app.demo.services import WorkerProcess, embedded_broker
+from stream_app.demo.services import WorkerProcess
 from stream_app.ingest.importer import store_events
 from stream_app.kafka.clients import open_consumer
+from stream_app.kafka.embedded import embedded_broker
 from stream_app.kafka.publisher import Publisher
 from stream_app.kafka.topics import Topics
 from stream_app.operations.rollout import Rollout
@@ -38,7 +39,7 @@ _PANEL_SECONDS = 2.5  # between panels where they cannot replace each other
 def run_demo(script: Script) -> None:
     with (
         TemporaryDirectory(prefix="streamrec-demo-") as home,
-        embedded_broker(Path(home)) as settings,
+        embedded_broker(Settings(home=Path(home), http_port=0)) as settings,
     ):
         stores = Stores(settings, create=True)
         stores.catalogue.upsert_items(script.items)

@@ -1,36 +1,11 @@
-"""The demo's broker and worker."""
+"""The demo's worker."""
 
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
-
-import confluent_kafka
 
 from schemas.errors import StreamrecError
-from stream_app.kafka.topics import Topics
 from stream_app.settings import Settings
-
-
-@contextmanager
-def embedded_broker(home: Path) -> Iterator[Settings]:
-    """librdkafka's in-process broker on loopback, and settings that ignore the user's own."""
-    host = confluent_kafka.Producer({"test.mock.num.brokers": 1, "log_level": 0})
-    (broker,) = host.list_topics(timeout=10).brokers.values()
-    # It answers an empty fetch only after the whole wait, and makes a topic when asked about it.
-    settings = Settings(
-        home=home,
-        brokers=f"{broker.host}:{broker.port}",
-        create_topics=False,
-        fetch_wait_ms=5,
-        http_port=0,
-    )
-    for topic in Topics.of(settings).all:
-        host.list_topics(topic, timeout=10)
-    yield settings
-    del host  # the broker lives as long as this client
 
 
 class WorkerProcess:

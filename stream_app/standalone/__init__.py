@@ -1,0 +1,1 @@
+"""`streamrec up`: every part of the product in one command."""
