@@ -13,7 +13,7 @@ demo: .venv/.run .venv/.loops
 # The tests start hundreds of processes, each of which would otherwise compile our source again.
 test: SELECTED := -m "not slow"
 test test-all: install
-	$(BIN)/python -m compileall -q schemas engine stream_app
+	$(BIN)/python -m compileall -q schemas engine stream_app streamrec
 	OMP_NUM_THREADS=1 $(BIN)/$(PYTEST) $(SELECTED)
 
 test-oldest: | $(BIN)/uv
