@@ -42,13 +42,13 @@ def test_a_hung_database_shows_and_does_not_keep_it_from_stopping(site, postgres
 def test_requests_whose_clients_have_left_are_not_computed(site, monkeypatch):
     settings, port = Settings(**site.settings), free_port()
     context = Context(settings, Stores(settings, create=True), Health())
-    computed, recommend = [], context.recommender.recommend
+    computed, recommend = [], context.recommender.recommend_each
 
-    def watched(histories, ask):
+    def watched(histories, asks):
         computed.extend(history.user_id for history in histories)
-        return recommend(histories, ask)
+        return recommend(histories, asks)
 
-    monkeypatch.setattr(context.recommender, "recommend", watched)
+    monkeypatch.setattr(context.recommender, "recommend_each", watched)
 
     async def main():
         batcher, counts = Batcher(context), SimpleNamespace(begun=0, ended=0)
@@ -99,16 +99,16 @@ def test_a_huge_history_takes_turns_and_does_not_hold_up_the_others(site, monkey
     settings = Settings(**site.settings)
     context = Context(settings, Stores(settings, create=True), Health())
     context.stores.events.append(click("bot", f"i{n}", n) for n in range(60))
-    spans, recommend = [], context.recommender.recommend
+    spans, recommend = [], context.recommender.recommend_each
 
-    def slow_for_the_bot(histories, ask):
+    def slow_for_the_bot(histories, asks):
         if any(history.user_id == "bot" for history in histories):
             started = time.monotonic()
             time.sleep(0.03)
             spans.append((started, time.monotonic()))
-        return recommend(histories, ask)
+        return recommend(histories, asks)
 
-    monkeypatch.setattr(context.recommender, "recommend", slow_for_the_bot)
+    monkeypatch.setattr(context.recommender, "recommend_each", slow_for_the_bot)
 
     async def main():
         scoring, others = asyncio.create_task((batcher := Batcher(context)).run()), 0

@@ -17,6 +17,7 @@ from engine.runtime.export import write_bundle
 from engine.runtime.tables import Tables
 from schemas.errors import StreamrecError
 from schemas.event_types import EventType
+from schemas.recommendation import DEFAULT_SURFACE
 from stream_app.live.recommenders import policy_of
 from stream_app.operations.rollout import Rollout
 from stream_app.settings import Settings
@@ -86,8 +87,10 @@ def test_twenty_swaps_lose_no_event_and_mix_no_versions(cluster, stores, trained
         for published in random.Random(0).sample(own, 100):
             user = published["user_id"]
             history = history_of(user, by_user[user][: published["sequence"]], profiles[user])
-            (fresh,) = msgspec.to_builtins(recommender.recommend([history], 20))
-            assert_same_list(published, fresh | {"model_version": version})
+            (fresh,) = recommender.recommend([history], 20)
+            fresh.model_version = version
+            fresh.name(DEFAULT_SURFACE)
+            assert_same_list(published, msgspec.to_builtins(fresh))
 
 
 def test_a_bad_bundle_or_store_is_named_and_the_old_model_keeps_serving(cluster, stores, trained):
