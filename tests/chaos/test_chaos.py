@@ -61,6 +61,7 @@ def test_nothing_is_lost_on_citus_while_a_node_fails_or_joins(tmp_path, kafka, t
         assert (broken, compared > 200, len(faults.site.sql(nodes))) == ({}, True, 3)
 
 
+@pytest.mark.slow
 def test_the_verifier_notices_offsets_that_are_committed_first(tmp_path, kafka, postgres, trained):
     with installation(tmp_path, kafka, postgres, trained, users=50, seed=2) as (faults, load):
         faults.leave()

@@ -79,6 +79,7 @@ def test_a_damaged_bundle_is_not_promoted(site, trained):
     assert [row["active"] for row in site.json("model", "list")] == [True, False]
 
 
+@pytest.mark.slow
 def test_several_commands_may_create_the_tables_at_once(site, store_settings):
     url = store_settings.database_url
     settings = {"database_url": url.get_secret_value()} if url else {}
@@ -163,6 +164,7 @@ def test_flags_override_variables_which_override_the_file(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("own_log", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_the_demo_swaps_models_and_beats_trending(site, trained, own_log):
     arguments = (
         ["--events", write_events(site.folder / "log.jsonl", trained.past[:15_000])]

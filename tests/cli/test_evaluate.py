@@ -3,6 +3,8 @@ import re
 import shutil
 import subprocess
 
+import pytest
+
 from tests.conftest import missing
 from tests.support.models import SMALL_FLAGS, write_events
 from tests.support.servers import wait_until
@@ -57,6 +59,7 @@ def test_a_version_is_judged_only_on_newer_events_and_the_page_opens(site, train
     assert all(f"<td>{figure}</td>" in rendered for figure in re.findall(r"[\d.]+ ±[\d.]+", shown))
 
 
+@pytest.mark.slow
 def test_a_killed_training_resumes_on_its_own_events(site, trained):
     site.run("import", write_events(site.folder / "events.jsonl", trained.past[:8000]))
     flags = [*SMALL_FLAGS, "--set=training.max_epochs=8"]

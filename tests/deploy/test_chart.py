@@ -105,6 +105,7 @@ def containers(manifests):
     return {container["name"]: container for pod in pods for container in pod["containers"]}
 
 
+@pytest.mark.slow
 def test_each_containers_command_and_environment_work(cluster, trained, tmp_path):
     """Mounts become folders here, and only the address to listen on is replaced."""
     own = {name: cluster.settings[name] for name in ("brokers", "namespace")}

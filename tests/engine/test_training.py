@@ -62,6 +62,7 @@ def test_the_esu_is_trained(trained):
     assert not torch.allclose(tower.esu.similarity_weight, torch.tensor([[4.0], [0.0]]))
 
 
+@pytest.mark.slow
 def test_a_sampled_softmax_with_sparse_updates_and_hnsw_learns_too(trained, tmp_path, monkeypatch):
     monkeypatch.setattr("engine.training.pipeline._DENSE_UPDATES_UP_TO", 0)
     config = small_config(

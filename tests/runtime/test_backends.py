@@ -95,6 +95,7 @@ def test_a_named_back_end_that_cannot_run_stops_the_worker_and_fails_the_doctor(
     assert "us a user in batches of 128" in done.stdout
 
 
+@pytest.mark.slow
 def test_the_gpu_script_runs_without_the_large_libraries():
     absent = "polars hnswlib onnxruntime onnx safetensors sqlalchemy".split()
     code = (

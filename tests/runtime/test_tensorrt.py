@@ -55,6 +55,7 @@ def test_a_graph_that_tensorrt_cannot_take_is_refused(trt, trained, signatures):
         build_plan(trt, "encode", model.SerializeToString(), signatures, False)
 
 
+@pytest.mark.slow
 def test_a_plan_is_reused_only_for_its_graph_gpu_and_precision(
     trt, trained, signatures, tmp_path, monkeypatch
 ):

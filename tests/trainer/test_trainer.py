@@ -105,6 +105,7 @@ def test_trending_only_decides_where_no_model_is_active():
     assert "below 0.1000 of trending" in verdict_on(candidate=(0.05, 30), trending=(0.1, 12)).reason
 
 
+@pytest.mark.slow
 def test_a_rollback_during_a_run_holds_until_it_is_released(site, stores, trained):
     stores.bundles.add(trained.folder, trained.bundle.manifest, stores.registry.version(1).origin)
     Rollout(stores).promote(2)
@@ -120,6 +121,7 @@ def test_a_rollback_during_a_run_holds_until_it_is_released(site, stores, traine
     assert not stores.deployments.current().active.pinned
 
 
+@pytest.mark.slow
 def test_a_killed_run_registers_nothing_and_the_next_trainer_makes_up_for_it(site, stores):
     def start(*flags):
         command = [PROGRAM, "trainer", *flags]
@@ -164,6 +166,7 @@ def test_a_warm_start_keeps_each_items_weights_under_a_new_numbering(trained):
         warm_start(trained.bundle, clicks, known[: len(clicks.events)], still, NOW_MS)
 
 
+@pytest.mark.slow
 def test_a_lost_bundle_is_reported_and_replaced(site, stores, kafka):
     (site.folder / "home/models/1/tables.safetensors").unlink()
     problems = site.status(brokers=kafka.address)["problems"]

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import fastavro
+import pytest
 from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
@@ -43,6 +44,7 @@ def create(site, *names):
         done.result()
 
 
+@pytest.mark.slow
 def test_the_worker_and_import_read_segment_alike(cluster):
     calls = [
         track(
@@ -198,6 +200,7 @@ def test_avro_waits_for_the_registry_and_refuses_only_what_is_wrong(cluster):
     )
 
 
+@pytest.mark.slow
 def test_start_from_places_only_a_new_group(cluster):
     create(cluster, "events")
     cluster.produce("events", [event("u", "old")])

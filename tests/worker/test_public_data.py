@@ -3,6 +3,7 @@
 from collections import Counter
 
 import polars as pl
+import pytest
 
 from tests.support.servers import wait_until
 from tests.support.site import assert_same_list
@@ -83,6 +84,7 @@ def test_movielens(cluster, data_folder):
     assert ours > 1.3 * trending
 
 
+@pytest.mark.slow
 def test_kuairand(cluster, data_folder):
     events = pl.read_parquet(data_folder / "kuairand/events.parquet")
     events = events.filter(pl.col("user_id").cast(pl.Int64) % 8 == 0)  # an eighth keeps CI short

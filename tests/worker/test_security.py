@@ -130,6 +130,7 @@ def test_oauth_extensions_reach_the_broker_in_their_letter_case(tmp_path, monkey
     assert first_message == b"n,,\1auth=Bearer t\1logicalCluster=lkc-1\1identityPoolId=p\1\1"
 
 
+@pytest.mark.slow
 def test_the_acls_that_doctor_lists_are_enough_with_scram_over_tls(broker, keys, tmp_path):
     outside = Site(tmp_path, brokers=broker.address, namespace="secure")
     secrets = {

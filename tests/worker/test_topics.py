@@ -38,6 +38,7 @@ def create(site, *names):
         done.result()
 
 
+@pytest.mark.slow
 def test_a_deleted_recommendations_topic_comes_back_compacted(cluster):
     worker = cluster.start_worker()
     cluster.produce("events", [event("u", "a")])
@@ -53,6 +54,7 @@ def test_a_deleted_recommendations_topic_comes_back_compacted(cluster):
     assert lines[lines.index("consuming") + 1 :] == ["outage started", "outage ended"]
 
 
+@pytest.mark.slow
 def test_without_create_topics_nothing_makes_the_broker_create_one(cluster):
     create(cluster, "events", "items", "users", "dead-letters")
     cluster.settings["create_topics"] = False
@@ -105,6 +107,7 @@ def test_a_paused_worker_does_not_undo_a_takedown(cluster):
     assert json.loads(record)["available"] is False
 
 
+@pytest.mark.slow
 def test_lag_reaches_zero_after_committed_and_aborted_transactions(cluster):
     worker = cluster.start_worker()
     options = {"bootstrap.servers": cluster.settings["brokers"], "log_level": 0}
