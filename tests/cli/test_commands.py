@@ -164,7 +164,6 @@ def test_flags_override_variables_which_override_the_file(tmp_path, monkeypatch)
 
 
 @pytest.mark.parametrize("own_log", [False, pytest.param(True, marks=pytest.mark.slow)])
-@pytest.mark.slow
 def test_the_demo_swaps_models_and_beats_trending(site, trained, own_log):
     arguments = (
         ["--events", write_events(site.folder / "log.jsonl", trained.past[:15_000])]

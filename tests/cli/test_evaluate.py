@@ -55,7 +55,9 @@ def test_a_version_is_judged_only_on_newer_events_and_the_page_opens(site, train
         page.as_uri(),
     ]
     rendered = subprocess.run(command, capture_output=True, text=True, timeout=120).stdout
-    assert "<title>2</title>" in rendered
+    charts = page.read_text().count("<img ")
+    assert charts >= 2
+    assert f"<title>{charts}</title>" in rendered
     assert all(f"<td>{figure}</td>" in rendered for figure in re.findall(r"[\d.]+ ±[\d.]+", shown))
 
 
