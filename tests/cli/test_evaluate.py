@@ -58,7 +58,7 @@ def test_a_version_is_judged_only_on_newer_events_and_the_page_opens(site, train
     charts = page.read_text().count("<img ")
     assert charts >= 2
     assert f"<title>{charts}</title>" in rendered
-    assert all(f"<td>{figure}</td>" in rendered for figure in re.findall(r"[\d.]+ ±[\d.]+", shown))
+    assert all(f">{figure}</td>" in rendered for figure in re.findall(r"[\d.]+ ±[\d.]+", shown))
 
 
 @pytest.mark.slow
