@@ -99,8 +99,10 @@ def cluster(tmp_path, kafka, postgres_url):
 
 
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
-    return Trained(tmp_path_factory.mktemp("trained"))
+def trained(tmp_path_factory, worker_id):
+    own_folder = tmp_path_factory.getbasetemp()
+    run_folder = own_folder if worker_id == "master" else own_folder.parent
+    return Trained(run_folder / "trained")
 
 
 @pytest.fixture(scope="session")

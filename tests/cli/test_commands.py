@@ -123,6 +123,7 @@ def test_a_mistake_gets_one_line_without_secrets(site, arguments, settings, caus
     "command",
     ["recommend u", "model list", "user show u", "user forget u", "item block i", "status"],
 )
+@pytest.mark.slow
 def test_a_command_in_the_wrong_folder_says_so_and_makes_no_store(site, command):
     assert f"there is no store at {site.folder}/home" in site.error(*command.split())
     assert not list(site.folder.iterdir())

@@ -11,6 +11,7 @@ from tests.support.servers import wait_until
 from tests.support.site import PROGRAM
 
 
+@pytest.mark.slow
 def test_evaluate_trains_on_the_earlier_events_and_registers_nothing(site, trained):
     site.run("import", write_events(site.folder / "events.jsonl", trained.past[:8000]))
     (report,) = site.json("evaluate", "--split", "leave-one-out", *SMALL_FLAGS)

@@ -1,8 +1,10 @@
 """A small model of simulated listeners, with the events before and after its training."""
 
+import pickle
 from functools import cached_property
 
 import polars as pl
+from filelock import FileLock
 
 from engine.log import Log
 from engine.runtime.bundle import Bundle
@@ -16,15 +18,29 @@ from stream_app.store.stores import Stores
 from tests.support.models import NOW_MS, small_config
 
 
+def _train_once(log, config, folder):
+    with FileLock(folder.with_suffix(".lock")):
+        if not (pickled := folder.with_suffix(".pickle")).exists():
+            model = train(log, config, NOW_MS)
+            write_bundle(model, folder)
+            pickled.write_bytes(pickle.dumps(model))
+    return Bundle.load(folder)
+
+
 class Trained:
+    """Processes that are given the same folder train each model only once between them."""
+
     def __init__(self, folder):
         self.whole = simulate(Population(users=400, items=300, steps=30))
         cut, events = int(0.85 * len(self.whole.events)), list(self.whole.iter_events())
         self.past, self.future = events[:cut], events[cut:]
         self.log = Log(self.whole.events[:cut], self.whole.items, self.whole.users)
-        self.model, self.folder = train(self.log, small_config(), NOW_MS), folder / "bundle"
-        write_bundle(self.model, self.folder)
-        self.bundle, self._other_folder = Bundle.load(self.folder), folder / "other"
+        self.folder, self._other_folder = folder / "bundle", folder / "other"
+        self.bundle = _train_once(self.log, small_config(), self.folder)
+
+    @cached_property
+    def model(self):
+        return pickle.loads(self.folder.with_suffix(".pickle").read_bytes())
 
     @cached_property
     def other(self):
@@ -33,8 +49,7 @@ class Trained:
         config = small_config(
             model__width=16, model__layers=1, model__window=12, ranker__max_epochs=1
         )
-        write_bundle(train(Log(fewer), config, NOW_MS), self._other_folder)
-        return Bundle.load(self._other_folder)
+        return _train_once(Log(fewer), config, self._other_folder)
 
     def other_version(self):
         """The arguments that register it."""

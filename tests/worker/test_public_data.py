@@ -62,6 +62,7 @@ def hit_rates(lists, earlier, later):
     return sum(ours) / len(ours), sum(trending) / len(trending)
 
 
+@pytest.mark.slow
 def test_movielens(cluster, data_folder):
     names = ["user_id", "item_id", "rating", "timestamp"]
     text = {"user_id": pl.String, "item_id": pl.String}

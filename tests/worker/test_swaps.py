@@ -57,6 +57,7 @@ def load(cluster, events, rate):
     assert sender.returncode == 0
 
 
+@pytest.mark.slow
 def test_twenty_swaps_lose_no_event_and_mix_no_versions(cluster, stores, trained):
     workers, sent = two_workers(cluster), until_last_list(trained.future)
     switches = Counter()
